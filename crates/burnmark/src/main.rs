@@ -1,0 +1,2 @@
+//! Runs suites, compares runs and writes reports.
+fn main() {}

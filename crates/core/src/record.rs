@@ -1,0 +1,283 @@
+//! `record.json`: everything that a run measured. Every table and comparison is made from it.
+//!
+//! Unknown values are null, never zero. Readers accept unknown fields, and keep enumeration
+//! values that they do not know. docs/record.md describes each field.
+
+use crate::{Error, Result, files};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use std::{collections::BTreeMap, path::Path};
+
+/// The version of the record's layout that this build writes.
+pub const SCHEMA: u32 = 1;
+/// The record's name inside a run's folder.
+pub const FILE_NAME: &str = "record.json";
+
+/// Quality metrics by name. A value that is not finite is written as null.
+pub type Metrics = BTreeMap<String, Option<f64>>;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Record {
+    pub schema: u32,
+    pub run_id: String,
+    /// RFC 3339, in UTC.
+    pub started_at: String,
+    /// The binary's name.
+    pub workload: String,
+    /// `tuned`, `stock`, or a twin: `pytorch`, `numpy`, `numba`.
+    pub implementation: String,
+    pub ranks: u32,
+    pub status: Status,
+    pub error: Option<Failure>,
+    pub device: Option<Device>,
+    /// The settings in effect, keyed by flag name with underscores. Paths keep their last part only.
+    pub settings: BTreeMap<String, Value>,
+    pub environment: Environment,
+    pub data: Option<Data>,
+    /// The operators of ours that ran in place of Burn's.
+    pub tuned_operators: Vec<TunedOperator>,
+    pub measurements: Vec<Measurement>,
+    pub evaluations: Vec<Evaluation>,
+    pub best: Option<Evaluation>,
+    pub target: Option<Target>,
+    pub check: Check,
+    pub model: Option<Model>,
+    pub memory: Memory,
+    pub warnings: Vec<Warning>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    #[default]
+    Running,
+    Ok,
+    Failed,
+    Interrupted,
+    Timeout,
+    Unavailable,
+    #[serde(untagged)]
+    Other(String),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Failure {
+    pub kind: String,
+    pub message: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Device {
+    /// `cpu`, `wgpu` or `cuda`; a twin may also say `mps`.
+    pub backend: String,
+    /// What does the work: `flex`, `burn-wgpu`, `burn-cuda`, or a twin's library.
+    pub engine: String,
+    pub name: String,
+    /// A GPU emulated on the CPU, whose figures say nothing about GPUs.
+    pub software: bool,
+    pub driver: Option<String>,
+    pub graphics_api: Option<String>,
+    /// Whether f32 products may run as TF32.
+    pub tf32_permitted: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Environment {
+    pub cpu: Option<String>,
+    pub cores: Option<u32>,
+    pub memory_bytes: Option<u64>,
+    pub os: Option<String>,
+    pub architecture: Option<String>,
+    pub burnmark_version: Option<String>,
+    pub commit: Option<String>,
+    pub burn_version: Option<String>,
+    /// `registry`, `path`, or `git` and the revision.
+    pub burn_source: Option<String>,
+    /// `cold` or `warm` when the run began; null on `cpu`, which compiles nothing.
+    pub kernel_cache: Option<String>,
+    /// A twin's libraries and their versions.
+    pub libraries: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Data {
+    /// `synthetic`, or the set's name.
+    pub source: String,
+    /// A hash of the content as read, so that the same data saved another way gives the same value.
+    pub fingerprint: String,
+    pub train_examples: Option<u64>,
+    pub eval_examples: Option<u64>,
+    /// Rows, questions or images that were read and left out.
+    pub skipped: u64,
+}
+
+impl Data {
+    /// The `source` of generated data.
+    pub const SYNTHETIC: &str = "synthetic";
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TunedOperator {
+    pub name: String,
+    /// False where it was chosen by reasoning and has not been timed on such a device.
+    pub measured: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Measurement {
+    /// `train`, `infer`, `eval`, `checkpoint`, or a kernel's case.
+    pub name: String,
+    /// What `work` counts.
+    pub unit: String,
+    pub work: u64,
+    pub timed_s: f64,
+    /// `work / timed_s`.
+    pub throughput: Option<f64>,
+    /// Throughput with the wait for data included.
+    pub wall_throughput: Option<f64>,
+    /// Nominal floating-point operations a second.
+    pub flops_per_s: Option<f64>,
+    /// `flops_per_s` over the device's measured peak.
+    pub share_of_peak: Option<f64>,
+    /// Further things done a second, such as `tokens`, `bytes` or `iterations`.
+    pub rates: BTreeMap<String, f64>,
+    /// The time of the steps left out while kernels compiled and were tuned.
+    pub cold_start_ms: Option<f64>,
+    /// The mean time of each phase of a step.
+    pub phases_ms: Option<BTreeMap<String, f64>>,
+    pub latency_ms: Option<Latency>,
+    /// Step times in nanoseconds: an HDR histogram, V2-deflated, in Base64.
+    pub histogram: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Latency {
+    pub count: u64,
+    pub min: f64,
+    pub p10: f64,
+    pub p50: f64,
+    pub p90: f64,
+    pub p95: f64,
+    pub p99: f64,
+    pub max: f64,
+    pub mean: f64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Evaluation {
+    pub split: String,
+    /// Epochs completed; 0 for weights as loaded.
+    pub epoch: u64,
+    pub update: u64,
+    pub examples: u64,
+    pub metrics: Metrics,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Target {
+    pub metric: String,
+    pub value: f64,
+    /// From the first touch of the data; null if the target was missed.
+    pub reached_s: Option<f64>,
+    /// From the first training step.
+    pub reached_training_s: Option<f64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Check {
+    pub status: CheckStatus,
+    /// The error of the comparison that came closest to its tolerance, or went furthest past it.
+    pub error: Option<f64>,
+    pub tolerance: Option<f64>,
+    /// What was compared with what.
+    pub compared: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CheckStatus {
+    Passed,
+    Failed,
+    /// The run is itself what others are checked against.
+    Reference,
+    #[default]
+    Skipped,
+    #[serde(untagged)]
+    Other(String),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Model {
+    pub name: String,
+    pub parameters: u64,
+    pub bytes: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Memory {
+    pub peak_host_bytes: Option<u64>,
+    pub peak_device_bytes: Option<u64>,
+    /// The process's size once its libraries were loaded, before any data or model.
+    pub idle_host_bytes: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Warning {
+    pub message: String,
+    pub remedy: String,
+}
+
+impl Warning {
+    pub fn new(message: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self {
+            message: message.into(),
+            remedy: remedy.into(),
+        }
+    }
+}
+
+impl Record {
+    /// Reads a `record.json` of this schema or an earlier one.
+    pub fn read(path: &Path) -> Result<Self> {
+        let damaged = |cause: &dyn std::fmt::Display| {
+            Error::input(path, format!("damaged record ({cause}); repeat that run"))
+        };
+        let bytes = std::fs::read(path).map_err(|cause| Error::input(path, cause))?;
+        let bytes = bytes.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(&bytes);
+        let value: Value = serde_json::from_slice(bytes).map_err(|cause| damaged(&cause))?;
+        match value["schema"].as_u64() {
+            None => Err(damaged(&"it has no `schema` number")),
+            Some(schema) if schema > u64::from(SCHEMA) => Err(Error::input(
+                path,
+                format!(
+                    "its schema is {schema} and this build reads up to {SCHEMA}; update Burnmark"
+                ),
+            )),
+            Some(_) if !value["workload"].is_string() => Err(damaged(&"it names no `workload`")),
+            Some(_) => serde_json::from_slice(bytes).map_err(|cause| damaged(&cause)),
+        }
+    }
+
+    /// Replaces the record in a run's folder.
+    pub fn write(&self, folder: &Path) -> Result<()> {
+        files::write_atomically(&folder.join(FILE_NAME), self.to_json().as_bytes())
+    }
+
+    pub fn to_json(&self) -> String {
+        serde_json::to_string_pretty(self).expect("a record's keys are all strings") + "\n"
+    }
+}

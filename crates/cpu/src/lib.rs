@@ -1,0 +1,1 @@
+//! Threaded vector kernels on plain slices.

@@ -1,0 +1,1 @@
+//! Readers for the data sets that the workloads use.

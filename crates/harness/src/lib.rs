@@ -1,0 +1,1 @@
+//! Flags, devices, the training loop, checks and checkpoints.

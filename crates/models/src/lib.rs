@@ -1,0 +1,1 @@
+//! The models, free of flags, clocks and backends.

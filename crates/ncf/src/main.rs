@@ -1,0 +1,2 @@
+//! Neural collaborative filtering on MovieLens ratings.
+fn main() {}

@@ -1,0 +1,1 @@
+//! Operators and optimizers, each with a stock and a tuned arm.
