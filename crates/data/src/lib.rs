@@ -1,1 +1,3 @@
 //! Readers for the data sets that the workloads use.
+
+pub mod fingerprint;
