@@ -1,1 +1,4 @@
 //! Threaded vector kernels on plain slices.
+
+pub mod gemm;
+pub mod simd;

@@ -1,0 +1,235 @@
+//! Cuts a product into a region for each task, and each region into blocks that fit the caches.
+//!
+//! A packed block of the right factor stays in the second-level cache. A strip of the left factor
+//! stays in the first while it meets every panel of that block.
+
+use super::{
+    Product, Shared,
+    micro::{self, ROWS, Tile},
+    operand::Storage,
+    pack::{self, Buffers, Strips},
+};
+use crate::simd::{self, Kernel, Lanes};
+use rayon::prelude::*;
+use std::ops::Range;
+
+/// The most terms that are summed in registers.
+const BLOCK_DEPTH: usize = 384;
+/// The values in a block of the right factor.
+const BLOCK_VALUES: usize = 96 * 1024;
+/// The most rows of the left factor that are packed at once.
+const BLOCK_ROWS: usize = 170 * ROWS;
+/// Regions start on a multiple of every level's tile width.
+const REGION_COLUMNS: usize = 64;
+/// The multiply-adds that repay waking a thread.
+const TASK_WORK: usize = 1 << 20;
+
+/// A product and its output, which `Product::write_raw`'s caller vouches for.
+pub(super) struct Job<'a> {
+    pub product: Product<'a>,
+    pub output: Shared,
+    pub stride: usize,
+    pub accumulate: bool,
+}
+
+impl Job<'_> {
+    pub fn run(&self) {
+        let Product { left, right, .. } = self.product;
+        let (rows, columns) = (left.rows, right.columns);
+        if rows == 0 || columns == 0 {
+            return;
+        }
+        let work = (rows * columns.max(simd::MAX_LANES)).saturating_mul(left.columns.max(8));
+        let tasks = match self.product.serial {
+            true => 1,
+            false => rayon::current_num_threads().min(work / TASK_WORK),
+        };
+        if tasks <= 1 {
+            return self.region(0..rows, 0..columns);
+        }
+        let (down, across) = self.grid(tasks);
+        (0..down * across)
+            .into_par_iter()
+            .with_max_len(1)
+            .for_each(|task| {
+                self.region(
+                    part(&(0..rows), ROWS, down, task / across),
+                    part(&(0..columns), REGION_COLUMNS, across, task % across),
+                );
+            });
+    }
+
+    /// The grid of at most `tasks` regions whose largest ends soonest.
+    fn grid(&self, tasks: usize) -> (usize, usize) {
+        let Product { left, right, .. } = self.product;
+        let (strips, panels) = (
+            left.rows.div_ceil(ROWS),
+            right.columns.div_ceil(REGION_COLUMNS),
+        );
+        // What fetching one value of each factor costs, in multiply-adds.
+        let (left_cost, right_cost) = (if self.packs_left() { 16 } else { 4 }, 12);
+        (1..=tasks.min(panels))
+            .map(|across| ((tasks / across).min(strips), across))
+            .min_by_key(|&(down, across)| {
+                let rows = strips.div_ceil(down) * ROWS;
+                let columns = right.columns.min(panels.div_ceil(across) * REGION_COLUMNS);
+                rows * columns + rows * left_cost + columns * right_cost
+            })
+            .unwrap_or((1, 1))
+    }
+
+    fn packs_left(&self) -> bool {
+        let left = &self.product.left;
+        left.transposed || matches!(left.storage, Storage::Generated(_))
+    }
+
+    fn region(&self, rows: Range<usize>, columns: Range<usize>) {
+        Buffers::lend(|buffers| {
+            simd::dispatch(Region {
+                job: self,
+                rows,
+                columns,
+                buffers,
+            })
+        });
+    }
+}
+
+/// Part `index` of `count` nearly equal parts, which start on multiples of `unit`.
+fn part(whole: &Range<usize>, unit: usize, count: usize, index: usize) -> Range<usize> {
+    let units = whole.len().div_ceil(unit);
+    let edge = |index: usize| whole.end.min(whole.start + units * index / count * unit);
+    edge(index)..edge(index + 1)
+}
+
+/// The fewest nearly equal parts of at most `limit`; one if the range is empty.
+fn blocks(whole: &Range<usize>, unit: usize, limit: usize) -> impl Iterator<Item = Range<usize>> {
+    let count = whole.len().div_ceil(unit).div_ceil(limit / unit).max(1);
+    (0..count).map(move |index| part(whole, unit, count, index))
+}
+
+struct Region<'a> {
+    job: &'a Job<'a>,
+    rows: Range<usize>,
+    columns: Range<usize>,
+    buffers: &'a mut Buffers,
+}
+
+impl Kernel for Region<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<V: Lanes>(self) {
+        let Self { job, buffers, .. } = self;
+        let Product { left, right, .. } = &job.product;
+        let width = micro::width::<V>();
+        let most_rows = if job.packs_left() {
+            BLOCK_ROWS
+        } else {
+            usize::MAX
+        };
+        let most_columns = BLOCK_VALUES / left.columns.clamp(64, BLOCK_DEPTH);
+        for rows in blocks(&self.rows, ROWS, most_rows) {
+            for depth in blocks(&(0..left.columns), 16, BLOCK_DEPTH) {
+                let strips = match depth.is_empty() {
+                    true => Strips {
+                        values: &[],
+                        strip_step: 0,
+                        row_step: 0,
+                        depth_step: 0,
+                    },
+                    false => pack::left(
+                        left,
+                        rows.clone(),
+                        depth.clone(),
+                        (&mut buffers.left, &mut buffers.scratch),
+                    ),
+                };
+                for columns in blocks(&self.columns, width, most_columns) {
+                    let panels = match depth.is_empty() {
+                        true => &[],
+                        false => pack::right::<V>(
+                            right,
+                            depth.clone(),
+                            columns.clone(),
+                            width,
+                            (&mut buffers.right, &mut buffers.scratch),
+                        ),
+                    };
+                    simd::dispatch(Block {
+                        job,
+                        rows: rows.clone(),
+                        depth: depth.clone(),
+                        columns,
+                        strips,
+                        panels,
+                    });
+                }
+            }
+        }
+    }
+}
+
+struct Block<'a> {
+    job: &'a Job<'a>,
+    rows: Range<usize>,
+    depth: Range<usize>,
+    columns: Range<usize>,
+    strips: Strips<'a>,
+    panels: &'a [f32],
+}
+
+impl Kernel for Block<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<V: Lanes>(self) {
+        let Self {
+            job,
+            rows,
+            depth,
+            columns,
+            strips,
+            panels,
+        } = self;
+        let product = &job.product;
+        let width = micro::width::<V>();
+        let bias = product.bias.filter(|_| depth.start == 0);
+        let epilogue = product
+            .epilogue
+            .filter(|_| depth.end == product.left.columns);
+        for (strip, row) in rows.clone().step_by(ROWS).enumerate() {
+            let height = ROWS.min(rows.end - row);
+            let left = strips.values[strip * strips.strip_step..].as_ptr();
+            for (panel, column) in columns.clone().step_by(width).enumerate() {
+                let tile = Tile {
+                    rows: height,
+                    columns: width.min(columns.end - column),
+                    depth: depth.len(),
+                    left,
+                    row_step: strips.row_step,
+                    depth_step: strips.depth_step,
+                    right: panels[panel * width * depth.len()..].as_ptr(),
+                    output: job.output.at(row * job.stride + column),
+                    stride: job.stride,
+                    scale: product.scale,
+                    bias: bias.map(|bias| bias[column..].as_ptr()),
+                    accumulate: job.accumulate || depth.start > 0,
+                    upcoming: left.wrapping_add(
+                        strips.strip_step + panel % ROWS * (strips.strip_step / ROWS),
+                    ),
+                };
+                // SAFETY: the factors' sizes were checked when they were made, both were laid out
+                // for this block, and the tile lies in this task's own region of the output.
+                unsafe { tile.compute::<V>() };
+            }
+            let Some(epilogue) = epilogue else { continue };
+            for row in row..row + height {
+                let start = job.output.at(row * job.stride + columns.start);
+                // SAFETY: this task has just written these values, and no other touches them.
+                let values = unsafe { std::slice::from_raw_parts_mut(start, columns.len()) };
+                epilogue(row, columns.start, values);
+            }
+        }
+    }
+}

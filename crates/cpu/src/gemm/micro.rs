@@ -1,0 +1,160 @@
+//! The micro-kernel: one tile of the output, summed in registers.
+
+use super::pack::LINE;
+use crate::simd::{Lanes, prefetch};
+
+/// The rows of a full tile.
+pub(super) const ROWS: usize = 6;
+
+/// The columns of a full tile: its sums take three quarters of the registers.
+#[inline(always)]
+pub(super) const fn width<V: Lanes>() -> usize {
+    V::LANES * V::REGISTERS / 8
+}
+
+/// `output = scale * left * right + bias`, plus its old value to `accumulate`.
+pub(super) struct Tile {
+    pub rows: usize,
+    pub columns: usize,
+    pub depth: usize,
+    pub left: *const f32,
+    pub row_step: usize,
+    pub depth_step: usize,
+    /// A packed panel.
+    pub right: *const f32,
+    pub output: *mut f32,
+    pub stride: usize,
+    pub scale: f32,
+    pub bias: Option<*const f32>,
+    pub accumulate: bool,
+    /// A row of the left factor that is needed soon.
+    pub upcoming: *const f32,
+}
+
+impl Tile {
+    /// # Safety
+    /// The pointers must cover the tile, which has 1 to `ROWS` rows and 1 to `width` columns, and
+    /// nothing else may touch its output.
+    #[inline(always)]
+    pub unsafe fn compute<V: Lanes>(&self) {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            match self.columns.div_ceil(V::LANES) {
+                4 if V::REGISTERS == 32 => self.with_vectors::<V, 4>(),
+                3 if V::REGISTERS == 32 => self.with_vectors::<V, 3>(),
+                2 => self.with_vectors::<V, 2>(),
+                _ => self.with_vectors::<V, 1>(),
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn with_vectors<V: Lanes, const N: usize>(&self) {
+        // SAFETY: passed on from the caller.
+        unsafe {
+            match self.rows {
+                ROWS => self.store(self.sum::<V, ROWS, N>()),
+                5 => self.store(self.sum::<V, 5, N>()),
+                4 => self.store(self.sum::<V, 4, N>()),
+                3 => self.store(self.sum::<V, 3, N>()),
+                2 => self.store(self.sum::<V, 2, N>()),
+                _ => self.store(self.sum::<V, 1, N>()),
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn sum<V: Lanes, const M: usize, const N: usize>(&self) -> [[V; N]; M] {
+        const UNROLL: usize = 4;
+        for i in 0..M {
+            for column in (0..N * V::LANES).step_by(LINE) {
+                prefetch(self.output.wrapping_add(i * self.stride + column));
+            }
+        }
+        let mut sums = [[V::splat(0.0); N]; M];
+        let (mut left, mut right, mut upcoming) = (self.left, self.right, self.upcoming);
+        for _ in 0..self.depth / UNROLL {
+            prefetch(upcoming);
+            upcoming = upcoming.wrapping_add(2 * UNROLL);
+            for _ in 0..UNROLL {
+                // SAFETY: the two loops take `depth` steps in all.
+                unsafe { self.step(&mut sums, &mut left, &mut right) };
+            }
+        }
+        for _ in 0..self.depth % UNROLL {
+            // SAFETY: as above.
+            unsafe { self.step(&mut sums, &mut left, &mut right) };
+        }
+        sums
+    }
+
+    /// Adds one outer product to the sums, and moves on in depth.
+    #[inline(always)]
+    unsafe fn step<V: Lanes, const M: usize, const N: usize>(
+        &self,
+        sums: &mut [[V; N]; M],
+        left: &mut *const f32,
+        right: &mut *const f32,
+    ) {
+        let mut row = [V::splat(0.0); N];
+        for (j, vector) in row.iter_mut().enumerate() {
+            // SAFETY: a panel's rows are padded to whole vectors.
+            *vector = unsafe { V::read(right.add(j * V::LANES)) };
+        }
+        for (i, sums) in sums.iter_mut().enumerate() {
+            // SAFETY: the strip has `M` rows.
+            let factor = V::splat(unsafe { *left.add(i * self.row_step) });
+            for (sum, vector) in sums.iter_mut().zip(row) {
+                *sum = factor.mul_add(vector, *sum);
+            }
+        }
+        *left = left.wrapping_add(self.depth_step);
+        *right = right.wrapping_add(width::<V>());
+    }
+
+    #[inline(always)]
+    #[allow(
+        clippy::needless_range_loop,
+        reason = "constant indices keep the sums in registers"
+    )]
+    unsafe fn store<V: Lanes, const M: usize, const N: usize>(&self, sums: [[V; N]; M]) {
+        let scale = V::splat(self.scale);
+        for j in 0..N {
+            let column = j * V::LANES;
+            let count = if j + 1 < N {
+                V::LANES
+            } else {
+                self.columns - column
+            };
+            // SAFETY: only the tile's own columns are touched, in the bias and in each row.
+            unsafe {
+                let bias = match self.bias {
+                    Some(bias) => read::<V>(bias.add(column), count),
+                    None => V::splat(0.0),
+                };
+                for i in 0..M {
+                    let target = self.output.add(i * self.stride + column);
+                    let mut value = sums[i][j].mul_add(scale, bias);
+                    if self.accumulate {
+                        value = value + read(target, count);
+                    }
+                    match count == V::LANES {
+                        true => value.write(target),
+                        false => value.write_first(target, count),
+                    }
+                }
+            }
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn read<V: Lanes>(source: *const f32, count: usize) -> V {
+    // SAFETY: the caller vouches for `count` values.
+    unsafe {
+        match count == V::LANES {
+            true => V::read(source),
+            false => V::read_first(source, count),
+        }
+    }
+}

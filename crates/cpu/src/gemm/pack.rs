@@ -1,0 +1,206 @@
+//! Copies blocks of the factors into the order in which the micro-kernel reads them.
+
+use super::{
+    micro::ROWS,
+    operand::{Matrix, Storage, transpose},
+};
+use crate::simd::{self, Lanes};
+use std::{cell::Cell, ops::Range};
+
+/// The values in a cache line.
+pub(super) const LINE: usize = 16;
+
+/// A thread's packing memory, kept from one product to the next.
+#[derive(Default)]
+pub(super) struct Buffers {
+    pub left: Buffer,
+    pub right: Buffer,
+    pub scratch: Buffer,
+}
+
+impl Buffers {
+    /// Takes the buffers out of their slot, so that a callback may start a product of its own.
+    pub fn lend(body: impl FnOnce(&mut Self)) {
+        thread_local!(static KEPT: Cell<Buffers> = Cell::default());
+        let mut buffers = KEPT.take();
+        body(&mut buffers);
+        KEPT.set(buffers);
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Buffer(Vec<f32>);
+
+impl Buffer {
+    /// `length` stale values, starting on a cache line.
+    fn aligned(&mut self, length: usize) -> &mut [f32] {
+        if self.0.len() < length + LINE {
+            self.0 = vec![0.0; length + LINE];
+        }
+        let start = self.0.as_ptr().align_offset(LINE * size_of::<f32>());
+        &mut self.0[start..start + length]
+    }
+}
+
+/// A block of the left factor, as strips of `ROWS` rows.
+#[derive(Clone, Copy)]
+pub(super) struct Strips<'a> {
+    pub values: &'a [f32],
+    pub strip_step: usize,
+    pub row_step: usize,
+    pub depth_step: usize,
+}
+
+/// Lays out `rows` x `depth` of the left factor. A row-major slice is read where it lies.
+#[inline(always)]
+pub(super) fn left<'a>(
+    matrix: &Matrix<'a>,
+    rows: Range<usize>,
+    depth: Range<usize>,
+    buffers: (&'a mut Buffer, &mut Buffer),
+) -> Strips<'a> {
+    let (buffer, scratch) = buffers;
+    let by_rows = |values, stride| Strips {
+        values,
+        strip_step: ROWS * stride,
+        row_step: stride,
+        depth_step: 1,
+    };
+    match (matrix.storage, matrix.transposed) {
+        (Storage::Slice { values, stride }, false) => {
+            by_rows(&values[rows.start * stride + depth.start..], stride)
+        }
+        (Storage::Generated(fill), false) => {
+            let block = buffer.aligned(rows.len() * depth.len());
+            fill(rows, depth.clone(), block, depth.len());
+            by_rows(block, depth.len())
+        }
+        (Storage::Slice { values, stride }, true) => {
+            let source = &values[depth.start * stride + rows.start..];
+            interleave(source, stride, rows.len(), depth.len(), buffer)
+        }
+        (Storage::Generated(fill), true) => {
+            let block = scratch.aligned(rows.len() * depth.len());
+            fill(depth.clone(), rows.clone(), block, rows.len());
+            interleave(block, rows.len(), rows.len(), depth.len(), buffer)
+        }
+    }
+}
+
+/// Cuts a transposed block into strips that hold `ROWS` values for each step in depth.
+#[inline(always)]
+fn interleave<'a>(
+    source: &[f32],
+    stride: usize,
+    rows: usize,
+    depth: usize,
+    buffer: &'a mut Buffer,
+) -> Strips<'a> {
+    /// Steps copied together, so that whole cache lines are written.
+    const GROUP: usize = 8;
+    let strip_step = ROWS * depth + LINE;
+    let values = buffer.aligned(rows.div_ceil(ROWS) * strip_step);
+    for first in (0..depth).step_by(GROUP) {
+        let steps = first..depth.min(first + GROUP);
+        for (strip, row) in values
+            .chunks_exact_mut(strip_step)
+            .zip((0..rows).step_by(ROWS))
+        {
+            for step in steps.clone() {
+                let (from, to) = (&source[step * stride + row..], &mut strip[step * ROWS..]);
+                simd::prefetch(from.as_ptr().wrapping_add(GROUP * stride));
+                match rows - row {
+                    ROWS.. => to[..ROWS].copy_from_slice(&from[..ROWS]),
+                    rest => to[..rest].copy_from_slice(&from[..rest]),
+                }
+            }
+        }
+    }
+    Strips {
+        values,
+        strip_step,
+        row_step: 1,
+        depth_step: ROWS,
+    }
+}
+
+/// Lays out `depth` x `columns` of the right factor as row-major panels, each `width` wide.
+/// The last vector of a ragged panel is padded with zeros.
+#[inline(always)]
+pub(super) fn right<'a, V: Lanes>(
+    matrix: &Matrix,
+    depth: Range<usize>,
+    columns: Range<usize>,
+    width: usize,
+    buffers: (&'a mut Buffer, &mut Buffer),
+) -> &'a [f32] {
+    let (buffer, scratch) = buffers;
+    let panel_length = depth.len() * width;
+    let panels = buffer.aligned(columns.len().div_ceil(width) * panel_length);
+    if let (Storage::Slice { values, stride }, false) = (matrix.storage, matrix.transposed) {
+        let source = &values[depth.start * stride + columns.start..];
+        spread::<V>(source, stride, depth.len(), columns.len(), width, panels);
+        return panels;
+    }
+    for (panel, first) in panels
+        .chunks_exact_mut(panel_length)
+        .zip(columns.clone().step_by(width))
+    {
+        let part = first..columns.end.min(first + width);
+        let shape = [part.len(), depth.len()];
+        match (matrix.storage, matrix.transposed) {
+            (Storage::Slice { values, stride }, _) => {
+                transpose(
+                    &values[first * stride + depth.start..],
+                    shape,
+                    stride,
+                    panel,
+                    width,
+                );
+            }
+            (Storage::Generated(fill), false) => fill(depth.clone(), part.clone(), panel, width),
+            (Storage::Generated(fill), true) => {
+                let block = scratch.aligned(part.len() * depth.len());
+                fill(part.clone(), depth.clone(), block, depth.len());
+                transpose(block, shape, depth.len(), panel, width);
+            }
+        }
+        // Stale values would be discarded too, but a subnormal among them is slow.
+        if !part.len().is_multiple_of(V::LANES) {
+            let padding = part.len()..part.len().next_multiple_of(V::LANES);
+            panel
+                .chunks_exact_mut(width)
+                .for_each(|row| row[padding.clone()].fill(0.0));
+        }
+    }
+    panels
+}
+
+/// Deals each row of a row-major block out to the panels.
+#[inline(always)]
+fn spread<V: Lanes>(
+    source: &[f32],
+    stride: usize,
+    depth: usize,
+    columns: usize,
+    width: usize,
+    panels: &mut [f32],
+) {
+    /// Rows between a prefetch and its use.
+    const AHEAD: usize = 6;
+    for step in 0..depth {
+        let row = &source[step * stride..][..columns];
+        for first in (0..columns).step_by(width) {
+            let target = &mut panels[first * depth + step * width..][..width];
+            let part = &row[first..columns.min(first + width)];
+            for (from, to) in part.chunks(V::LANES).zip(target.chunks_exact_mut(V::LANES)) {
+                simd::prefetch(from.as_ptr().wrapping_add(AHEAD * stride));
+                match from.len() == V::LANES {
+                    true => V::load(from).store(to),
+                    // SAFETY: exactly the slice is read.
+                    false => unsafe { V::read_first(from.as_ptr(), from.len()) }.store(to),
+                }
+            }
+        }
+    }
+}
