@@ -45,6 +45,22 @@ pub struct Record {
     pub model: Option<Model>,
     pub memory: Memory,
     pub warnings: Vec<Warning>,
+    /// Added by `burnmark run` once the run has ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub suite: Option<SuiteRun>,
+}
+
+/// A run's place in a suite.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SuiteRun {
+    pub name: String,
+    /// Shared by the runs of one suite folder, which were interleaved.
+    pub id: String,
+    /// Which repeat of its cell this is, from 1.
+    pub round: u32,
+    /// The flags, and the `build` if named, that tell its cell from the others.
+    pub cell: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
