@@ -6,7 +6,6 @@
 use super::{
     Product, Shared,
     micro::{self, ROWS, Tile},
-    operand::Storage,
     pack::{self, Buffers, Strips},
 };
 use crate::simd::{self, Kernel, Lanes};
@@ -14,7 +13,7 @@ use rayon::prelude::*;
 use std::ops::Range;
 
 /// The most terms that are summed in registers.
-const BLOCK_DEPTH: usize = 384;
+const BLOCK_DEPTH: usize = 768;
 /// The values in a block of the right factor.
 const BLOCK_VALUES: usize = 96 * 1024;
 /// The most rows of the left factor that are packed at once.
@@ -67,7 +66,7 @@ impl Job<'_> {
             right.columns.div_ceil(REGION_COLUMNS),
         );
         // What fetching one value of each factor costs, in multiply-adds.
-        let (left_cost, right_cost) = (if self.packs_left() { 16 } else { 4 }, 12);
+        let (left_cost, right_cost) = (if pack::copies_left(&left) { 16 } else { 4 }, 12);
         (1..=tasks.min(panels))
             .map(|across| ((tasks / across).min(strips), across))
             .min_by_key(|&(down, across)| {
@@ -76,11 +75,6 @@ impl Job<'_> {
                 rows * columns + rows * left_cost + columns * right_cost
             })
             .unwrap_or((1, 1))
-    }
-
-    fn packs_left(&self) -> bool {
-        let left = &self.product.left;
-        left.transposed || matches!(left.storage, Storage::Generated(_))
     }
 
     fn region(&self, rows: Range<usize>, columns: Range<usize>) {
@@ -123,7 +117,7 @@ impl Kernel for Region<'_> {
         let Self { job, buffers, .. } = self;
         let Product { left, right, .. } = &job.product;
         let width = micro::width::<V>();
-        let most_rows = if job.packs_left() {
+        let most_rows = if pack::copies_left(left) {
             BLOCK_ROWS
         } else {
             usize::MAX
@@ -209,15 +203,19 @@ impl Kernel for Block<'_> {
                     left,
                     row_step: strips.row_step,
                     depth_step: strips.depth_step,
-                    right: panels[panel * width * depth.len()..].as_ptr(),
+                    right: panels
+                        .as_ptr()
+                        .wrapping_add(panel * pack::panel_step(depth.len(), width)),
                     output: job.output.at(row * job.stride + column),
                     stride: job.stride,
                     scale: product.scale,
                     bias: bias.map(|bias| bias[column..].as_ptr()),
                     accumulate: job.accumulate || depth.start > 0,
-                    upcoming: left.wrapping_add(
-                        strips.strip_step + panel % ROWS * (strips.strip_step / ROWS),
-                    ),
+                    upcoming: [0, 1].map(|i| {
+                        left.wrapping_add(
+                            strips.strip_step + (2 * panel + i) % ROWS * (strips.strip_step / ROWS),
+                        )
+                    }),
                 };
                 // SAFETY: the factors' sizes were checked when they were made, both were laid out
                 // for this block, and the tile lies in this task's own region of the output.

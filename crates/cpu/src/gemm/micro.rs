@@ -2,6 +2,7 @@
 
 use super::pack::LINE;
 use crate::simd::{Lanes, prefetch};
+use std::{array::from_fn, hint::black_box};
 
 /// The rows of a full tile.
 pub(super) const ROWS: usize = 6;
@@ -27,8 +28,8 @@ pub(super) struct Tile {
     pub scale: f32,
     pub bias: Option<*const f32>,
     pub accumulate: bool,
-    /// A row of the left factor that is needed soon.
-    pub upcoming: *const f32,
+    /// Two rows of the left factor that are needed soon.
+    pub upcoming: [*const f32; 2],
 }
 
 impl Tile {
@@ -72,18 +73,22 @@ impl Tile {
             }
         }
         let mut sums = [[V::splat(0.0); N]; M];
-        let (mut left, mut right, mut upcoming) = (self.left, self.right, self.upcoming);
+        // Hidden from the compiler, which would reach each row by adding to the one before.
+        let rows = black_box(from_fn(|i| self.left.wrapping_add(i * self.row_step)));
+        let mut at = (0, self.right);
+        let mut upcoming = self.upcoming;
         for _ in 0..self.depth / UNROLL {
-            prefetch(upcoming);
-            upcoming = upcoming.wrapping_add(2 * UNROLL);
+            // The two take turns, so that each is asked for every half cache line.
+            prefetch(upcoming[0]);
+            upcoming = [upcoming[1], upcoming[0].wrapping_add(2 * UNROLL)];
             for _ in 0..UNROLL {
                 // SAFETY: the two loops take `depth` steps in all.
-                unsafe { self.step(&mut sums, &mut left, &mut right) };
+                unsafe { self.step(&mut sums, rows, &mut at) };
             }
         }
         for _ in 0..self.depth % UNROLL {
             // SAFETY: as above.
-            unsafe { self.step(&mut sums, &mut left, &mut right) };
+            unsafe { self.step(&mut sums, rows, &mut at) };
         }
         sums
     }
@@ -93,22 +98,22 @@ impl Tile {
     unsafe fn step<V: Lanes, const M: usize, const N: usize>(
         &self,
         sums: &mut [[V; N]; M],
-        left: &mut *const f32,
-        right: &mut *const f32,
+        rows: [*const f32; M],
+        (offset, right): &mut (usize, *const f32),
     ) {
-        let mut row = [V::splat(0.0); N];
-        for (j, vector) in row.iter_mut().enumerate() {
+        let mut vectors = [V::splat(0.0); N];
+        for (j, vector) in vectors.iter_mut().enumerate() {
             // SAFETY: a panel's rows are padded to whole vectors.
             *vector = unsafe { V::read(right.add(j * V::LANES)) };
         }
-        for (i, sums) in sums.iter_mut().enumerate() {
-            // SAFETY: the strip has `M` rows.
-            let factor = V::splat(unsafe { *left.add(i * self.row_step) });
-            for (sum, vector) in sums.iter_mut().zip(row) {
+        for (sums, row) in sums.iter_mut().zip(rows) {
+            // SAFETY: the strip has `M` rows of `depth` values.
+            let factor = V::splat(unsafe { *row.add(*offset) });
+            for (sum, vector) in sums.iter_mut().zip(vectors) {
                 *sum = factor.mul_add(vector, *sum);
             }
         }
-        *left = left.wrapping_add(self.depth_step);
+        *offset += self.depth_step;
         *right = right.wrapping_add(width::<V>());
     }
 

@@ -51,7 +51,17 @@ pub(super) struct Strips<'a> {
     pub depth_step: usize,
 }
 
-/// Lays out `rows` x `depth` of the left factor. A row-major slice is read where it lies.
+/// Whether the left factor is packed, or read where it lies.
+pub(super) fn copies_left(matrix: &Matrix) -> bool {
+    /// Past this stride, the steps of a transposed strip crowd each other out of the caches.
+    const NEAR: usize = 256;
+    match matrix.storage {
+        Storage::Slice { stride, .. } => matrix.transposed && stride > NEAR,
+        Storage::Generated(_) => true,
+    }
+}
+
+/// Lays out `rows` x `depth` of the left factor.
 #[inline(always)]
 pub(super) fn left<'a>(
     matrix: &Matrix<'a>,
@@ -75,6 +85,12 @@ pub(super) fn left<'a>(
             fill(rows, depth.clone(), block, depth.len());
             by_rows(block, depth.len())
         }
+        (Storage::Slice { values, stride }, true) if !copies_left(matrix) => Strips {
+            values: &values[depth.start * stride + rows.start..],
+            strip_step: ROWS,
+            row_step: 1,
+            depth_step: stride,
+        },
         (Storage::Slice { values, stride }, true) => {
             let source = &values[depth.start * stride + rows.start..];
             interleave(source, stride, rows.len(), depth.len(), buffer)
@@ -101,18 +117,27 @@ fn interleave<'a>(
     let strip_step = ROWS * depth + LINE;
     let values = buffer.aligned(rows.div_ceil(ROWS) * strip_step);
     for first in (0..depth).step_by(GROUP) {
-        let steps = first..depth.min(first + GROUP);
+        let steps = GROUP.min(depth - first);
         for (strip, row) in values
             .chunks_exact_mut(strip_step)
             .zip((0..rows).step_by(ROWS))
         {
-            for step in steps.clone() {
-                let (from, to) = (&source[step * stride + row..], &mut strip[step * ROWS..]);
-                simd::prefetch(from.as_ptr().wrapping_add(GROUP * stride));
-                match rows - row {
-                    ROWS.. => to[..ROWS].copy_from_slice(&from[..ROWS]),
-                    rest => to[..rest].copy_from_slice(&from[..rest]),
+            let height = ROWS.min(rows - row);
+            let from = &source[first * stride + row..][..(steps - 1) * stride + height];
+            let to = &mut strip[first * ROWS..][..steps * ROWS];
+            if (steps, height) != (GROUP, ROWS) {
+                for (step, to) in to.chunks_exact_mut(ROWS).enumerate() {
+                    to[..height].copy_from_slice(&from[step * stride..][..height]);
                 }
+                continue;
+            }
+            for (step, to) in to.chunks_exact_mut(ROWS).enumerate() {
+                let from = from.as_ptr().wrapping_add(step * stride);
+                if row % (2 * ROWS) == 0 {
+                    simd::prefetch(from.wrapping_add(GROUP * stride));
+                }
+                // SAFETY: the slicing above has checked that every step has `ROWS` values.
+                unsafe { to.as_mut_ptr().copy_from_nonoverlapping(from, ROWS) };
             }
         }
     }
@@ -122,6 +147,12 @@ fn interleave<'a>(
         row_step: 1,
         depth_step: ROWS,
     }
+}
+
+/// From one panel to the next. The spare line keeps their rows in different cache sets.
+#[inline(always)]
+pub(super) fn panel_step(depth: usize, width: usize) -> usize {
+    depth * width + LINE
 }
 
 /// Lays out `depth` x `columns` of the right factor as row-major panels, each `width` wide.
@@ -135,7 +166,7 @@ pub(super) fn right<'a, V: Lanes>(
     buffers: (&'a mut Buffer, &mut Buffer),
 ) -> &'a [f32] {
     let (buffer, scratch) = buffers;
-    let panel_length = depth.len() * width;
+    let panel_length = panel_step(depth.len(), width);
     let panels = buffer.aligned(columns.len().div_ceil(width) * panel_length);
     if let (Storage::Slice { values, stride }, false) = (matrix.storage, matrix.transposed) {
         let source = &values[depth.start * stride + columns.start..];
@@ -188,19 +219,20 @@ fn spread<V: Lanes>(
 ) {
     /// Rows between a prefetch and its use.
     const AHEAD: usize = 6;
+    let whole = columns / width;
     for step in 0..depth {
-        let row = &source[step * stride..][..columns];
-        for first in (0..columns).step_by(width) {
-            let target = &mut panels[first * depth + step * width..][..width];
-            let part = &row[first..columns.min(first + width)];
-            for (from, to) in part.chunks(V::LANES).zip(target.chunks_exact_mut(V::LANES)) {
-                simd::prefetch(from.as_ptr().wrapping_add(AHEAD * stride));
-                match from.len() == V::LANES {
-                    true => V::load(from).store(to),
-                    // SAFETY: exactly the slice is read.
-                    false => unsafe { V::read_first(from.as_ptr(), from.len()) }.store(to),
-                }
+        let (row, rest) = source[step * stride..][..columns].split_at(whole * width);
+        let at = |panel: usize| panel * panel_step(depth, width) + step * width;
+        for (panel, part) in row.chunks_exact(width).enumerate() {
+            for line in (0..width).step_by(LINE) {
+                simd::prefetch(part.as_ptr().wrapping_add(AHEAD * stride + line));
             }
+            panels[at(panel)..][..width].copy_from_slice(part);
+        }
+        for (vector, part) in rest.chunks(V::LANES).enumerate() {
+            // SAFETY: exactly the slice is read.
+            let lanes = unsafe { V::read_first(part.as_ptr(), part.len()) };
+            lanes.store(&mut panels[at(whole) + vector * V::LANES..]);
         }
     }
 }
