@@ -1,9 +1,9 @@
-//! Writing files so that a crash leaves the old content or the new, never half.
+//! Small files, written so that a crash leaves the old content or the new, never half.
 
 use crate::{Error, Result};
 use std::{
     fs::{self, File},
-    io::{self, BufWriter, Write},
+    io::{self, BufWriter, Read, Write},
     path::{Path, PathBuf},
 };
 
@@ -17,19 +17,46 @@ pub fn write_atomically_with(
     path: &Path,
     write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
 ) -> Result<()> {
+    replace_file(path, |aside| {
+        let mut file = BufWriter::new(File::create(aside)?);
+        write(&mut file)?;
+        file.flush()
+    })
+}
+
+/// Like [`write_atomically`], for a writer that creates the file itself at the path it is given.
+pub fn replace_file(path: &Path, create: impl FnOnce(&Path) -> io::Result<()>) -> Result<()> {
     // A fixed name, so that what a killed process left is overwritten by the next attempt.
     let mut aside = path.as_os_str().to_owned();
     aside.push(".partial");
     let aside = PathBuf::from(aside);
     let attempt = || {
-        let mut file = BufWriter::new(File::create(&aside)?);
-        write(&mut file)?;
-        file.into_inner()?.sync_all()?;
+        create(&aside)?;
+        File::open(&aside)?.sync_all()?;
         fs::rename(&aside, path)
     };
     attempt().map_err(|cause| {
         fs::remove_file(&aside).ok();
         Error::output(path, cause)
+    })
+}
+
+/// Reads a settings file of at most 1 MiB: UTF-8, UTF-16 with a byte-order mark, or Windows-1252.
+pub fn read_settings_text(path: &Path) -> Result<String> {
+    const LIMIT: u64 = 1 << 20;
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(LIMIT + 1).read_to_end(&mut bytes))
+        .map_err(|cause| Error::input(path, format!("{cause}; check the path")))?;
+    if bytes.len() as u64 > LIMIT {
+        return Err(Error::input(
+            path,
+            "over 1 MiB, so no settings file; check the path",
+        ));
+    }
+    Ok(match encoding_rs::UTF_8.decode(&bytes) {
+        (text, _, false) => text.into_owned(),
+        _ => encoding_rs::WINDOWS_1252.decode(&bytes).0.into_owned(),
     })
 }
 

@@ -1,8 +1,16 @@
 //! Timing, latency, quality metrics and the record of a run. Nothing here needs a tensor.
 
+pub mod check;
 mod error;
+pub mod events;
 pub mod files;
+pub mod host;
+pub mod metrics;
 pub mod random;
 pub mod record;
+pub mod step_table;
+#[doc(hidden)]
+pub mod testing;
+pub mod timing;
 
 pub use error::{Error, ErrorKind, Result};

@@ -1,0 +1,61 @@
+//! What the operating system says about this machine and this process.
+
+use crate::record::Environment;
+use std::path::PathBuf;
+use sysinfo::{CpuRefreshKind, MemoryRefreshKind, RefreshKind, System};
+
+/// The machine's part of a record's environment.
+pub fn environment() -> Environment {
+    let system =
+        System::new_with_specifics(RefreshKind::nothing().with_cpu(CpuRefreshKind::nothing()));
+    let brand = system.cpus().first().map(|cpu| cpu.brand().trim());
+    Environment {
+        cpu: brand.filter(|brand| !brand.is_empty()).map(String::from),
+        cores: Some(cores() as u32),
+        memory_bytes: memory_bytes(),
+        os: System::long_os_version(),
+        architecture: Some(std::env::consts::ARCH.into()),
+        burnmark_version: Some(env!("CARGO_PKG_VERSION").into()),
+        ..Environment::default()
+    }
+}
+
+/// The cores that this process may use.
+pub fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
+/// Physical memory, or the container's limit where that is lower.
+pub fn memory_bytes() -> Option<u64> {
+    let ram = MemoryRefreshKind::nothing().with_ram();
+    let system = System::new_with_specifics(RefreshKind::nothing().with_memory(ram));
+    let physical = Some(system.total_memory()).filter(|&bytes| bytes > 0)?;
+    let limit = system.cgroup_limits().map(|limits| limits.total_memory);
+    Some(physical.min(limit.unwrap_or(physical)))
+}
+
+/// The largest resident size that this process has had.
+pub fn peak_resident_bytes() -> Option<u64> {
+    // On Linux, getrusage would include the peak of the process that started this one.
+    if let Ok(status) = std::fs::read_to_string("/proc/self/status") {
+        let line = status
+            .lines()
+            .find_map(|line| line.strip_prefix("VmHWM:"))?;
+        let kibibytes: u64 = line.split_whitespace().next()?.parse().ok()?;
+        return Some(kibibytes * 1024);
+    }
+    let mut usage = std::mem::MaybeUninit::<libc::rusage>::uninit();
+    // SAFETY: the pointer is valid for one `rusage`, which the call fills when it returns 0.
+    let usage = unsafe {
+        (libc::getrusage(libc::RUSAGE_SELF, usage.as_mut_ptr()) == 0).then(|| usage.assume_init())
+    }?;
+    cfg!(target_os = "macos").then_some(usage.ru_maxrss as u64)
+}
+
+/// Where Burnmark keeps compiled kernels and the twins' Python environment.
+pub fn cache_folder() -> PathBuf {
+    let configured = std::env::var_os("XDG_CACHE_HOME").filter(|path| !path.is_empty());
+    let base = configured.map(PathBuf::from);
+    let base = base.or_else(|| Some(std::env::home_dir()?.join(".cache")));
+    base.unwrap_or_else(std::env::temp_dir).join("burnmark")
+}

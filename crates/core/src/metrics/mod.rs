@@ -1,0 +1,11 @@
+//! Quality metrics, on a scale to 1.
+
+pub mod ranking;
+
+use crate::record::Metrics;
+
+/// Named values as a record holds them, with null for any that is not finite.
+pub fn named<'a>(values: impl IntoIterator<Item = (&'a str, f64)>) -> Metrics {
+    let entry = |(name, value): (&str, f64)| (name.into(), value.is_finite().then_some(value));
+    values.into_iter().map(entry).collect()
+}

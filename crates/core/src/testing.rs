@@ -1,0 +1,129 @@
+//! What the tests of every crate share. Not part of the public interface.
+
+use crate::{
+    host,
+    record::{self, CheckStatus, Record},
+};
+use std::{
+    ffi::OsStr,
+    path::{Path, PathBuf},
+    process::{Command, Output},
+};
+use tempfile::TempDir;
+
+/// A real data set under `BURNMARK_DATA`. Its absence skips the test, except in CI.
+pub fn real_data(relative: &str) -> Option<PathBuf> {
+    let path = std::env::var_os("BURNMARK_DATA").map(|root| Path::new(&root).join(relative));
+    let path = path.filter(|path| path.exists());
+    if path.is_none() {
+        let missing = format!("BURNMARK_DATA holds no {relative}; see docs/data.md");
+        assert!(std::env::var_os("CI").is_none(), "{missing}");
+        eprintln!("skipped: {missing}");
+    }
+    path
+}
+
+/// The twins' interpreter, which scripts/test.sh installs.
+pub fn python() -> Command {
+    let interpreter = std::env::var_os("BURNMARK_PYTHON").map(PathBuf::from);
+    let mut command =
+        Command::new(interpreter.unwrap_or_else(|| host::cache_folder().join("venv/bin/python")));
+    command.env("PYTHONPATH", repository().join("scripts/peers"));
+    command
+}
+
+pub fn repository() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
+}
+
+/// Runs a command that must succeed, and gives its standard output.
+pub fn succeed(command: &mut Command) -> String {
+    let output = command.output().expect("the command starts");
+    let stdout = String::from_utf8_lossy(&output.stdout).into_owned();
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success(), "{command:?}\n{stdout}\n{stderr}");
+    stdout
+}
+
+/// A workload's binary with blank-separated `flags`, and with kernel tuning off for speed.
+pub fn workload(binary: &str, flags: &str) -> Command {
+    let mut command = Command::new(binary);
+    command.args(flags.split_whitespace());
+    command.env("BURNMARK_UNTUNED", "1");
+    command
+}
+
+/// A twin from scripts/peers, set to replay `export`.
+pub fn twin(script: &str, export: &Path) -> Command {
+    let mut command = python();
+    command.arg(repository().join("scripts/peers").join(script));
+    command.arg("--from").arg(export);
+    command
+}
+
+/// Holds outputs, loss, gradients and the weights after three updates to the PyTorch twin's,
+/// for `stock` and `tuned` on `backend`.
+pub fn assert_parity(binary: &str, flags: &str, backend: &str, script: &str) {
+    for implementation in ["stock", "tuned"] {
+        let folder = tempfile::tempdir().expect("a temporary folder");
+        let mut export = workload(binary, flags);
+        export.args(["--backend", backend, "--implementation", implementation]);
+        export.args(["--export-updates", "3", "--export"]);
+        succeed(export.arg(folder.path()));
+        succeed(twin(script, folder.path()).arg("--parity"));
+    }
+}
+
+/// A finished run, in a folder of its own.
+pub struct Finished {
+    pub output: Output,
+    pub folder: TempDir,
+}
+
+impl Finished {
+    /// Runs a workload or a twin, adding `--out`.
+    pub fn run(command: &mut Command) -> Self {
+        let folder = tempfile::tempdir().expect("a temporary folder");
+        command.args([OsStr::new("--out"), folder.path().as_os_str()]);
+        let output = command.output().expect("the command starts");
+        Self { output, folder }
+    }
+
+    pub fn stdout(&self) -> String {
+        String::from_utf8_lossy(&self.output.stdout).into_owned()
+    }
+
+    pub fn stderr(&self) -> String {
+        String::from_utf8_lossy(&self.output.stderr).into_owned()
+    }
+
+    pub fn record(&self) -> Record {
+        Record::read(&self.folder.path().join(record::FILE_NAME)).expect("the run left a record")
+    }
+
+    /// The record of a run that must have ended well.
+    #[track_caller]
+    pub fn ok(&self) -> Record {
+        assert_eq!(self.output.status.code(), Some(0), "{}", self.stderr());
+        self.record()
+    }
+
+    /// The record of a run that must have ended well, with a passed check.
+    #[track_caller]
+    pub fn checked(&self) -> Record {
+        let record = self.ok();
+        assert_eq!(record.check.status, CheckStatus::Passed);
+        record
+    }
+
+    /// Asserts the exit code, and a message with each of `phrases` that is not a panic's.
+    #[track_caller]
+    pub fn assert_refused(&self, code: i32, phrases: &[&str]) {
+        let message = self.stderr();
+        assert_eq!(self.output.status.code(), Some(code), "{message}");
+        assert!(!message.contains("panicked"), "{message}");
+        for phrase in phrases {
+            assert!(message.contains(phrase), "no {phrase:?} in: {message}");
+        }
+    }
+}
