@@ -1,6 +1,10 @@
 //! Threaded vector kernels on plain slices.
 
+pub mod dropout;
+pub mod embedding;
 pub mod gemm;
+pub mod linear;
 pub mod mandel;
 pub mod peak;
 pub mod simd;
+pub mod update;
