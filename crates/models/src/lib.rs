@@ -1,1 +1,4 @@
-//! The models, free of flags, clocks and backends.
+//! The models. They know nothing of flags, clocks or backends, and keep PyTorch's names and layouts.
+
+pub mod layers;
+pub mod neumf;

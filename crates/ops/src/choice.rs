@@ -1,0 +1,181 @@
+//! The value that picks each operator's arm and precision.
+
+use burn::{
+    backend::DispatchDevice,
+    tensor::{DType, Device, Tensor},
+};
+use burnmark_core::{random::Seed, record::TunedOperator};
+use burnmark_cpu::dropout::Mask;
+use serde::Serialize;
+use std::{
+    cell::Cell,
+    collections::BTreeMap,
+    sync::{Arc, Mutex, PoisonError},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Implementation {
+    Tuned,
+    Stock,
+}
+
+/// The type that products run in. Weights, norms, softmax and the loss stay in f32.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Precision {
+    F32,
+    F16,
+    Bf16,
+}
+
+impl Implementation {
+    pub const ALL: [Self; 2] = [Self::Tuned, Self::Stock];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Tuned => "tuned",
+            Self::Stock => "stock",
+        }
+    }
+}
+
+impl Precision {
+    pub const ALL: [Self; 3] = [Self::F32, Self::F16, Self::Bf16];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::F32 => "f32",
+            Self::F16 => "f16",
+            Self::Bf16 => "bf16",
+        }
+    }
+
+    pub fn dtype(self) -> DType {
+        match self {
+            Self::F32 => DType::F32,
+            Self::F16 => DType::F16,
+            Self::Bf16 => DType::BF16,
+        }
+    }
+}
+
+/// The operators of one run. Dropout is off until [`Ops::with_dropout`].
+#[derive(Clone, Debug)]
+pub struct Ops {
+    device: Device,
+    implementation: Implementation,
+    precision: Precision,
+    dropout: Option<Seed>,
+    masks_drawn: Cell<u64>,
+    /// The tuned operators that ran, and whether each was measured on such a device. Clones share it.
+    swapped: Arc<Mutex<BTreeMap<&'static str, bool>>>,
+}
+
+impl Ops {
+    pub fn new(device: &Device, implementation: Implementation, precision: Precision) -> Self {
+        Self {
+            device: device.clone().without_autodiff(),
+            implementation,
+            precision,
+            dropout: None,
+            masks_drawn: Cell::new(0),
+            swapped: Arc::default(),
+        }
+    }
+
+    /// `cpu`, `stock` and f32: what every other choice is checked against.
+    pub fn reference() -> Self {
+        Self::new(&Device::flex(), Implementation::Stock, Precision::F32)
+    }
+
+    pub fn is_reference(&self) -> bool {
+        self.on_cpu()
+            && (self.implementation, self.precision) == (Implementation::Stock, Precision::F32)
+    }
+
+    /// The operators for one training pass, whose masks are a function of `seed`.
+    #[must_use]
+    pub fn with_dropout(&self, seed: Seed) -> Self {
+        // The stock arm draws from the backend's global generator, whose state cannot be saved.
+        self.device.seed(seed.bits());
+        Self {
+            dropout: Some(seed),
+            masks_drawn: Cell::new(0),
+            ..self.clone()
+        }
+    }
+
+    /// The device, without autodiff.
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    pub fn implementation(&self) -> Implementation {
+        self.implementation
+    }
+
+    pub fn precision(&self) -> Precision {
+        self.precision
+    }
+
+    pub fn on_cpu(&self) -> bool {
+        matches!(self.device.as_dispatch(), DispatchDevice::Flex(_))
+    }
+
+    pub fn tuned_operators(&self) -> Vec<TunedOperator> {
+        let swapped = self.swapped.lock().unwrap_or_else(PoisonError::into_inner);
+        let entry = |(name, &measured): (&&str, &bool)| TunedOperator {
+            name: name.to_string(),
+            measured,
+        };
+        swapped.iter().map(entry).collect()
+    }
+
+    /// Casts to the precision that products run in.
+    pub fn lowered<const D: usize>(&self, tensor: Tensor<D>) -> Tensor<D> {
+        tensor.cast(self.precision.dtype())
+    }
+
+    /// Whether `operator` takes its arm for f32 activations on `cpu`.
+    pub(crate) fn tuned_on_cpu(&self, operator: &'static str) -> bool {
+        self.on_cpu() && self.precision == Precision::F32 && self.swap_in(operator)
+    }
+
+    /// Whether `operator` takes its arm for GPUs.
+    pub(crate) fn tuned_on_gpu(&self, operator: &'static str) -> bool {
+        !self.on_cpu() && self.swap_in(operator)
+    }
+
+    /// Whether this is the tuned implementation; if so, notes that `operator` ran.
+    pub(crate) fn swap_in(&self, operator: &'static str) -> bool {
+        let tuned = self.implementation == Implementation::Tuned;
+        if tuned {
+            // No GPU arm has been timed on a real card yet (docs/backends.md).
+            let mut swapped = self.swapped.lock().unwrap_or_else(PoisonError::into_inner);
+            swapped.insert(operator, self.on_cpu());
+        }
+        tuned
+    }
+
+    /// A fresh mask for a tuned arm, or none where dropout is off.
+    pub(crate) fn next_mask(&self, probability: f64) -> Option<Mask> {
+        let seed = self.dropout.filter(|_| probability > 0.0)?;
+        let index = self.masks_drawn.replace(self.masks_drawn.get() + 1);
+        Some(Mask::new(probability, seed.at(index).bits()))
+    }
+
+    /// Burn's dropout, for stock arms.
+    pub(crate) fn stock_dropout<const D: usize>(
+        &self,
+        input: Tensor<D>,
+        probability: f64,
+    ) -> Tensor<D> {
+        match self.dropout {
+            Some(_) => burn::nn::DropoutConfig::new(probability)
+                .init()
+                .forward(input),
+            None => input,
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! Dense layers. Weights are [outputs, inputs], as in PyTorch.
+
+use crate::{
+    Ops,
+    host::Values,
+    tape::{Tape, input},
+};
+use burn::tensor::{Tensor, activation::relu, module};
+use burnmark_cpu::linear::{Activation, Linear};
+
+impl Ops {
+    /// `x · weightᵀ + bias` over the last dimension, in the run's precision.
+    pub fn linear<const D: usize>(
+        &self,
+        x: Tensor<D>,
+        weight: Tensor<2>,
+        bias: Option<Tensor<1>>,
+    ) -> Tensor<D> {
+        if self.tuned_on_cpu("linear") {
+            return fused(x, weight, bias, Activation::None);
+        }
+        let bias = bias.map(|bias| self.lowered(bias));
+        module::linear(self.lowered(x), self.lowered(weight).transpose(), bias)
+    }
+
+    /// [`Ops::linear`], then ReLU, then dropout.
+    pub fn linear_relu_dropout<const D: usize>(
+        &self,
+        x: Tensor<D>,
+        weight: Tensor<2>,
+        bias: Option<Tensor<1>>,
+        dropout: f64,
+    ) -> Tensor<D> {
+        if self.tuned_on_cpu("linear_relu_dropout") {
+            return fused(x, weight, bias, Activation::Relu(self.next_mask(dropout)));
+        }
+        self.stock_dropout(relu(self.linear(x, weight, bias)), dropout)
+    }
+}
+
+fn fused<const D: usize>(
+    x: Tensor<D>,
+    weight: Tensor<2>,
+    bias: Option<Tensor<1>>,
+    activation: Activation,
+) -> Tensor<D> {
+    let tape = Tape::new([input(&x), input(&weight), bias.as_ref().and_then(input)]);
+    let [x_wanted, weight_wanted, bias_wanted] = tape.wanted();
+    let [outputs, inputs] = weight.dims();
+    let mut output_shape = x.dims();
+    output_shape[D - 1] = outputs;
+    let (x, weight, bias) = (Values::of(x), Values::of(weight), bias.map(Values::of));
+    let layer = Linear {
+        rows: x.len() / inputs,
+        inputs,
+        outputs,
+    };
+    let output = Values::new(
+        layer.forward(&x, &weight, bias.as_deref(), activation),
+        output_shape,
+    );
+    let relu = match activation {
+        Activation::Relu(mask) => Some((output.clone(), mask)),
+        Activation::None => None,
+    };
+    tape.finish(output, move |mut gradient| {
+        let bias_gradient = match relu {
+            Some((output, mask)) => Some(layer.relu_backward(gradient.make_mut(), &output, mask)),
+            None => bias_wanted.then(|| layer.bias_gradient(&gradient)),
+        };
+        let weight_gradient = weight_wanted.then(|| layer.weight_gradient(&gradient, &x));
+        let x_shape = x.shape();
+        // Freed first, so that its memory can take the gradient of the same size.
+        drop(x);
+        [
+            x_wanted.then(|| Values::new(layer.input_gradient(&gradient, &weight), x_shape)),
+            weight_gradient.map(|values| Values::new(values, [outputs, inputs])),
+            bias_gradient.map(|values| Values::new(values, [outputs])),
+        ]
+    })
+}

@@ -1,0 +1,104 @@
+//! Gives a `cpu` kernel a hand-written backward pass, as PyTorch's `autograd.Function` does.
+
+use crate::host::Values;
+use burn::{
+    backend::{
+        Autodiff, BackendTensor, DispatchKindConversion, DispatchTensor, Flex,
+        autodiff::{
+            checkpoint::{base::Checkpointer, strategy::NoCheckpointing},
+            grads::Gradients,
+            ops::{Backward, NodeGuard, Ops, OpsKind},
+        },
+    },
+    tensor::Tensor,
+};
+use std::fmt;
+
+/// One input of an operator, of any rank.
+pub(crate) type Input = Option<DispatchTensor>;
+
+pub(crate) fn input<const D: usize>(tensor: &Tensor<D>) -> Input {
+    Some(tensor.clone().into_dispatch())
+}
+
+/// Where an operator's inputs stand in the autodiff graph. It holds none of their values.
+pub(crate) struct Tape<const N: usize> {
+    /// `None` outside autodiff.
+    nodes: Option<[NodeGuard; N]>,
+    wanted: [bool; N],
+}
+
+impl<const N: usize> Tape<N> {
+    /// An absent input, such as a missing bias, is `None`.
+    pub fn new(inputs: [Input; N]) -> Self {
+        let inputs = inputs.map(|input| {
+            match <DispatchTensor as DispatchKindConversion<Autodiff<Flex>>>::try_into_backend(
+                input?,
+            ) {
+                Ok(BackendTensor::Float(tensor)) => Some(tensor),
+                _ => None,
+            }
+        });
+        // Burn wants a node in every place; a repeated one is harmless, as it is given no gradient.
+        let filler = inputs.iter().flatten().next();
+        let inputs = inputs.each_ref().map(Option::as_ref);
+        Self {
+            nodes: filler.map(|filler| inputs.map(|input| input.unwrap_or(filler).node())),
+            wanted: inputs.map(|input| input.is_some_and(|input| input.is_tracked())),
+        }
+    }
+
+    /// Which inputs need a gradient.
+    pub fn wanted(&self) -> [bool; N] {
+        self.wanted
+    }
+
+    /// Makes `output` the operator's result. `backward` turns the output's gradient into one for
+    /// each wanted input; it is dropped at once, with all it holds, if none is wanted.
+    pub fn finish<const D: usize>(
+        self,
+        output: Values,
+        backward: impl FnOnce(Values) -> [Option<Values>; N] + Send + 'static,
+    ) -> Tensor<D> {
+        let Some(nodes) = self.nodes else {
+            return output.into_tensor();
+        };
+        let step = Step(Box::new(backward), self.wanted);
+        let output = output.into_primitive();
+        let tracked = match step
+            .prepare::<NoCheckpointing>(nodes)
+            .compute_bound()
+            .stateful()
+        {
+            OpsKind::Tracked(step) => step.finish((), output),
+            OpsKind::UnTracked(step) => step.finish(output),
+        };
+        Tensor::from_primitive::<Autodiff<Flex>>(tracked)
+    }
+}
+
+type BackwardPass<const N: usize> = dyn FnOnce(Values) -> [Option<Values>; N] + Send;
+
+struct Step<const N: usize>(Box<BackwardPass<N>>, [bool; N]);
+
+impl<const N: usize> fmt::Debug for Step<N> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("a hand-written backward pass")
+    }
+}
+
+impl<const N: usize> Backward<Flex, N> for Step<N> {
+    type State = ();
+
+    fn backward(self, step: Ops<(), N>, gradients: &mut Gradients, _: &mut Checkpointer) {
+        let Self(backward, wanted) = self;
+        let incoming = Values::of_primitive(gradients.consume::<Flex>(&step.node));
+        let outgoing = backward(incoming).into_iter().zip(wanted);
+        for (parent, (gradient, wanted)) in step.parents.into_iter().zip(outgoing) {
+            if let Some(parent) = parent.filter(|_| wanted) {
+                let gradient = gradient.expect("a gradient for each wanted input");
+                gradients.register::<Flex>(parent.id, gradient.into_primitive());
+            }
+        }
+    }
+}
