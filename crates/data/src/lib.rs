@@ -1,3 +1,7 @@
 //! Readers for the data sets that the workloads use.
 
+mod fields;
 pub mod fingerprint;
+pub mod hub;
+pub mod ratings;
+pub mod text;

@@ -1,0 +1,201 @@
+//! A model's files, from a folder or from the Hugging Face hub.
+//!
+//! The cache has `huggingface_hub`'s layout, so either finds what the other downloaded. A cached
+//! model stays at its commit and needs no network, which keeps repeated runs comparable.
+
+mod client;
+mod settings;
+
+pub use settings::Settings;
+
+use crate::text::file_name;
+use burnmark_core::{Error, Result, files};
+use client::{Client, is_hash};
+use std::{
+    fs::{self, File},
+    io,
+    path::{Path, PathBuf},
+};
+
+/// Where a model's files come from.
+#[derive(Clone)]
+pub struct Source(Place);
+
+#[derive(Clone)]
+enum Place {
+    Folder(PathBuf),
+    Hub(Repository),
+}
+
+impl Source {
+    /// The folder `name` if there is one, else the hub's model with that id. Downloads nothing.
+    pub fn find(name: &str) -> Result<Self> {
+        let settings = Settings::from_variables(|name| std::env::var(name).ok());
+        Self::find_with(name, settings)
+    }
+
+    pub fn find_with(name: &str, settings: Settings) -> Result<Self> {
+        let path = Path::new(name);
+        if path.is_dir() {
+            return Ok(Self(Place::Folder(path.to_owned())));
+        }
+        if path.exists() {
+            let cause = "this is a file; name the model's folder";
+            return Err(Error::input(path, cause));
+        }
+        let is_part = |part: &str| {
+            let allowed = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+            part.starts_with(|c: char| c.is_ascii_alphanumeric()) && part.chars().all(allowed)
+        };
+        if name.split('/').count() > 2 || !name.split('/').all(is_part) {
+            let cause = "no such folder, and not a Hugging Face id, which looks like owner/model";
+            return Err(Error::input(path, cause));
+        }
+        let id = name.to_owned();
+        Ok(Self(Place::Hub(Repository { id, settings })))
+    }
+
+    /// The id, or the folder's own name: what a record may hold.
+    pub fn name(&self) -> String {
+        match &self.0 {
+            Place::Folder(folder) => file_name(&folder.canonicalize().unwrap_or(folder.clone())),
+            Place::Hub(repository) => repository.id.clone(),
+        }
+    }
+
+    /// The path of a file that the model must have, downloaded if need be.
+    pub fn file(&self, name: &str) -> Result<PathBuf> {
+        self.optional_file(name)?.ok_or_else(|| self.lacks(name))
+    }
+
+    /// The path of a file that the model may lack.
+    pub fn optional_file(&self, name: &str) -> Result<Option<PathBuf>> {
+        match &self.0 {
+            Place::Folder(folder) => Ok(Some(folder.join(name)).filter(|path| path.is_file())),
+            Place::Hub(repository) => repository.file(name),
+        }
+    }
+
+    /// A folder that holds all these files.
+    pub fn folder_with(&self, names: &[&str]) -> Result<PathBuf> {
+        let mut path = PathBuf::new();
+        for name in names {
+            path = self.file(name)?;
+        }
+        path.pop();
+        Ok(path)
+    }
+
+    /// The error for a file that the model should have had.
+    pub(crate) fn lacks(&self, name: &str) -> Error {
+        let remedy = "use a model that `save_pretrained` wrote, with safetensors weights";
+        match &self.0 {
+            Place::Folder(folder) => Error::input(folder, format!("it has no {name}; {remedy}")),
+            Place::Hub(repository) => repository.client(name).failure(match () {
+                () if repository.settings.offline => {
+                    "it is not in the cache, and HF_HUB_OFFLINE is set; unset that once".into()
+                }
+                () if repository.commit().is_some() => format!("it has no such file; {remedy}"),
+                () => "the hub does not have it, and no folder has that name; check the spelling"
+                    .into(),
+            }),
+        }
+    }
+}
+
+#[derive(Clone)]
+struct Repository {
+    id: String,
+    settings: Settings,
+}
+
+impl Repository {
+    fn client<'a>(&'a self, file: &'a str) -> Client<'a> {
+        Client {
+            settings: &self.settings,
+            id: &self.id,
+            file,
+        }
+    }
+
+    fn folder_name(&self) -> String {
+        format!("models--{}", self.id.replace('/', "--"))
+    }
+
+    fn path(&self, parts: &[&str]) -> PathBuf {
+        let mut path = self.settings.cache.join(self.folder_name());
+        path.extend(parts);
+        path
+    }
+
+    /// The commit that the cache holds.
+    fn commit(&self) -> Option<String> {
+        let text = fs::read_to_string(self.path(&["refs", "main"])).ok()?;
+        Some(text.trim().to_owned()).filter(|commit| is_hash(commit))
+    }
+
+    fn file(&self, name: &str) -> Result<Option<PathBuf>> {
+        let commit = self.commit();
+        if let Some(commit) = &commit {
+            let cached = self.path(&["snapshots", commit, name]);
+            if cached.is_file() {
+                return Ok(Some(cached));
+            }
+            if self.path(&[".no_exist", commit, name]).exists() {
+                return Ok(None);
+            }
+        }
+        if self.settings.offline {
+            return Ok(None);
+        }
+        let client = self.client(name);
+        let Some(remote) = client.describe(commit.as_deref().unwrap_or("main"))? else {
+            if let Some(commit) = &commit {
+                // The note only saves a request, so a cache that cannot take it is no fault.
+                let note = self.path(&[".no_exist", commit, name]);
+                create_parent(&note).map(|()| File::create(note).ok()).ok();
+            }
+            return Ok(None);
+        };
+
+        let _lock = self.lock(&remote.etag)?;
+        let blob = self.path(&["blobs", &remote.etag]);
+        if !blob.is_file() {
+            create_parent(&blob)?;
+            client.download(&remote, &blob)?;
+        }
+        let path = self.path(&["snapshots", &remote.commit, name]);
+        create_parent(&path)?;
+        if !path.is_file() {
+            link(&blob, &path).map_err(|cause| Error::output(&path, cause))?;
+        }
+        if self.commit().is_none() {
+            let reference = self.path(&["refs", "main"]);
+            create_parent(&reference)?;
+            files::write_atomically(&reference, remote.commit.as_bytes())?;
+        }
+        Ok(Some(path))
+    }
+
+    /// Waits for any other process, such as another rank, that is downloading the same file.
+    fn lock(&self, etag: &str) -> Result<File> {
+        let locks = self.settings.cache.join(".locks").join(self.folder_name());
+        files::create_folder(&locks)?;
+        let path = locks.join(format!("{etag}.lock"));
+        let file = File::create(&path).map_err(|cause| Error::output(&path, cause))?;
+        file.lock().map_err(|cause| Error::output(&path, cause))?;
+        Ok(file)
+    }
+}
+
+fn create_parent(path: &Path) -> Result<()> {
+    path.parent().map_or(Ok(()), files::create_folder)
+}
+
+/// Points a snapshot's file at its blob, or moves the blob there on a disk without links.
+fn link(blob: &Path, path: &Path) -> io::Result<()> {
+    // A link whose blob was deleted may be in the way.
+    fs::remove_file(path).ok();
+    let relative = Path::new("../../blobs").join(file_name(blob));
+    std::os::unix::fs::symlink(relative, path).or_else(|_| fs::rename(blob, path))
+}

@@ -1,0 +1,69 @@
+//! Finding the ratings from the file or folder that the user named.
+
+use crate::text::{file_name, folder_name, list_folder};
+use burnmark_core::{Error, Result};
+use std::path::{Path, PathBuf};
+
+const MOVIELENS_NAMES: [&str; 3] = ["u.data", "ratings.dat", "ratings.csv"];
+const PAPER_ENDINGS: [&str; 3] = ["train.rating", "test.rating", "test.negative"];
+
+pub(super) enum Files {
+    One(PathBuf),
+    /// The training ratings, test ratings and test negatives of He et al. (2017).
+    Paper([PathBuf; 3]),
+}
+
+/// The set's files and its name.
+pub(super) fn locate(path: &Path) -> Result<(Files, String)> {
+    let file = if path.is_dir() {
+        only_set_in(path)?
+    } else {
+        path.to_owned()
+    };
+    let name = file_name(&file);
+    let lower_case = name.to_ascii_lowercase();
+    let by_folder = || folder_name(&file).unwrap_or_else(|| name.clone());
+    let ending = PAPER_ENDINGS.iter().find(|end| lower_case.ends_with(*end));
+    let Some(ending) = ending.filter(|_| file.exists()) else {
+        let standard = MOVIELENS_NAMES.contains(&lower_case.as_str());
+        let set = if standard { by_folder() } else { name };
+        return Ok((Files::One(file), set));
+    };
+
+    let prefix = &name[..name.len() - ending.len()];
+    let neighbours = list_folder(&file.with_file_name("."))?;
+    let [train, test, negatives] = PAPER_ENDINGS.map(|ending| {
+        let wanted = format!("{prefix}{ending}");
+        let found = (neighbours.iter().map(|path| file_name(path)))
+            .find(|name| name.eq_ignore_ascii_case(&wanted));
+        found.map(|name| file.with_file_name(name)).ok_or_else(|| {
+            let cause = "this file is missing, and the NCF paper's layout needs all three";
+            Error::input(&file.with_file_name(wanted), cause)
+        })
+    });
+    let set = match prefix.trim_end_matches('.') {
+        "" => by_folder(),
+        prefix => prefix.to_owned(),
+    };
+    let files = Files::Paper([train?, test?, negatives?]);
+    Ok((files, format!("{set} (NCF split)")))
+}
+
+fn only_set_in(folder: &Path) -> Result<PathBuf> {
+    let mut found = list_folder(folder)?;
+    found.retain(|path| {
+        let name = file_name(path).to_ascii_lowercase();
+        MOVIELENS_NAMES.contains(&name.as_str()) || name.ends_with(PAPER_ENDINGS[0])
+    });
+    let cause = match found.as_slice() {
+        [only] => return Ok(only.clone()),
+        [] => "the folder holds no u.data, ratings.dat, ratings.csv or *.train.rating; \
+               name the ratings file, or the folder that holds it"
+            .to_owned(),
+        several => {
+            let names: Vec<String> = several.iter().map(|path| file_name(path)).collect();
+            format!("the folder holds {}; name one of them", names.join(" and "))
+        }
+    };
+    Err(Error::input(folder, cause))
+}
