@@ -170,13 +170,13 @@ impl<'a> Product<'a> {
 
 /// An output that threads write disjoint parts of.
 #[derive(Clone, Copy)]
-struct Shared(*mut f32);
+pub(crate) struct Shared(pub *mut f32);
 
 // SAFETY: this is only an address; each use says why its part is not another thread's.
 unsafe impl Sync for Shared {}
 
 impl Shared {
-    fn at(&self, offset: usize) -> *mut f32 {
+    pub fn at(&self, offset: usize) -> *mut f32 {
         self.0.wrapping_add(offset)
     }
 }
