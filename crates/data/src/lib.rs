@@ -3,5 +3,6 @@
 mod fields;
 pub mod fingerprint;
 pub mod hub;
+pub mod images;
 pub mod ratings;
 pub mod text;

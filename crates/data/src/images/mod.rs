@@ -1,0 +1,18 @@
+//! Labelled images: found in a folder per class, then decoded, cropped, resized and normalised by
+//! worker threads.
+
+mod classes;
+mod decode;
+mod folder;
+mod loader;
+mod pending;
+mod reference;
+mod set;
+mod synthetic;
+mod transform;
+
+pub use decode::{MAX_PIXELS, Rgb};
+pub use loader::{Cost, ImageBatch, Loader, LoaderOptions};
+pub use reference::reference_pixels;
+pub use set::{ImageData, ImageSet};
+pub use transform::{Filter, Placement, Preprocessing, View};
