@@ -1,9 +1,25 @@
 //! Losses, in f32 and averaged over the batch.
 
 use crate::Ops;
-use burn::tensor::{DType, Tensor, activation::log_sigmoid};
+use burn::{
+    nn::loss::CrossEntropyLossConfig,
+    tensor::{DType, Int, Tensor, activation::log_sigmoid},
+};
 
 impl Ops {
+    /// For logits of [batch, classes]. `smoothing` spreads that share of each label over all classes.
+    pub fn cross_entropy(
+        &self,
+        logits: Tensor<2>,
+        labels: Tensor<1, Int>,
+        smoothing: f64,
+    ) -> Tensor<1> {
+        CrossEntropyLossConfig::new()
+            .with_smoothing((smoothing > 0.0).then_some(smoothing as f32))
+            .init(&logits.device())
+            .forward(logits.cast(DType::F32), labels)
+    }
+
     /// The formula of Burn's `BinaryCrossEntropyLoss`, whose check of the labels would wait for
     /// the device in the middle of each step.
     pub fn binary_cross_entropy<const D: usize>(
