@@ -1,4 +1,5 @@
 //! The models. They know nothing of flags, clocks or backends, and keep PyTorch's names and layouts.
 
+pub mod bert;
 pub mod layers;
 pub mod neumf;

@@ -3,9 +3,13 @@
 //! The stock arm is Burn's best public call. An [`Ops`] value picks the arm, so one copy of each
 //! model serves both.
 
+mod attention;
 mod choice;
+mod dropout;
 mod embedding;
+mod feed_forward;
 mod host;
+mod layer_norm;
 mod linear;
 mod loss;
 pub mod optimizer;
@@ -14,5 +18,6 @@ pub mod runtime;
 mod tape;
 pub mod tensor_file;
 
+pub use attention::AttentionOptions;
 pub use choice::{Implementation, Ops, Precision};
 pub use embedding::Lookup;

@@ -1,0 +1,111 @@
+//! BERT (Devlin et al., arXiv:1810.04805) and DistilBERT (Sanh et al., arXiv:1910.01108), as
+//! Hugging Face's `transformers` defines them.
+//!
+//! One encoder serves both, so its weights have names of their own; `checkpoint` translates them.
+//! Activations are [batch * length, width] throughout.
+
+mod checkpoint;
+mod config;
+mod encoder;
+mod source;
+
+pub use checkpoint::{Loaded, WEIGHTS_FILE};
+pub use config::{Architecture, CONFIG_FILE, Config};
+pub use encoder::Input;
+
+use crate::layers::Linear;
+use burn::{
+    module::Module,
+    tensor::{DType, Device, Tensor, activation::relu},
+};
+use burnmark_core::random::Seed;
+use burnmark_ops::Ops;
+use encoder::{Embeddings, Layer};
+use serde::Serialize;
+use source::{Fault, Source};
+
+/// What is put on top of the encoder.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(tag = "kind", rename_all = "lowercase")]
+pub enum Head {
+    /// Logits for a whole sequence, from its first token; one output is a regression.
+    Sequence { outputs: usize },
+    /// Each token's logits for starting and for ending the answer.
+    Span,
+}
+
+#[derive(Module, Debug)]
+pub struct Bert {
+    embeddings: Embeddings,
+    layers: Vec<Layer>,
+    /// Absent under the span head.
+    pooler: Option<Linear>,
+    head: Linear,
+    #[module(skip)]
+    config: Config,
+    #[module(skip)]
+    kind: Head,
+}
+
+impl Bert {
+    /// With random weights.
+    pub fn new(config: &Config, head: Head, seed: Seed, device: &Device) -> Self {
+        Self::build(config, head, &mut Source::random(seed, device))
+            .expect("only a checkpoint can lack a weight")
+    }
+
+    fn build(config: &Config, kind: Head, source: &mut Source) -> Result<Self, Fault> {
+        let width = config.hidden_size;
+        let embeddings = Embeddings::new(config, source)?;
+        let layers = (0..config.layers)
+            .map(|index| Layer::new(config, index, source))
+            .collect::<Result<_, _>>()?;
+        let (pooler, outputs) = match kind {
+            Head::Sequence { outputs } => (Some(source.linear("pooler", [width; 2])?), outputs),
+            Head::Span => (None, 2),
+        };
+        Ok(Self {
+            embeddings,
+            layers,
+            pooler,
+            head: source.linear("head", [width, outputs])?,
+            config: config.clone(),
+            kind,
+        })
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    /// The logits of [`Head::Sequence`]: [batch, outputs], in f32.
+    pub fn classify(&self, ops: &Ops, input: &Input) -> Tensor<2> {
+        let pooler = self.pooler.as_ref().expect("a sequence head");
+        let [batch, length] = input.shape();
+        let width = self.config.hidden_size;
+        let hidden = self.encode(ops, input).reshape([batch, length * width]);
+        let pooled = pooler.forward(ops, hidden.narrow(1, 0, width));
+        let pooled = match self.config.architecture {
+            Architecture::Bert => pooled.tanh(),
+            Architecture::DistilBert => relu(pooled),
+        };
+        let pooled = ops.dropout(pooled, self.config.head_dropout);
+        self.head.forward(ops, pooled).cast(DType::F32)
+    }
+
+    /// The start and end logits of [`Head::Span`]: [batch, length] each, in f32.
+    /// Padding gets logits too, as in `transformers`.
+    pub fn span(&self, ops: &Ops, input: &Input) -> [Tensor<2>; 2] {
+        assert_eq!(self.kind, Head::Span);
+        let hidden = ops.dropout(self.encode(ops, input), self.config.span_dropout);
+        let logits = self.head.forward(ops, hidden).cast(DType::F32);
+        [0, 1].map(|column| logits.clone().narrow(1, column, 1).reshape(input.shape()))
+    }
+
+    fn encode(&self, ops: &Ops, input: &Input) -> Tensor<2> {
+        let embedded = self.embeddings.forward(ops, &self.config, input);
+        self.layers.iter().fold(embedded, |hidden, layer| {
+            layer.forward(ops, &self.config, input, hidden)
+        })
+    }
+}

@@ -1,0 +1,105 @@
+//! Multi-head self-attention over a padded batch.
+
+use crate::{
+    Ops,
+    host::Values,
+    tape::{Tape, input},
+};
+use burn::tensor::{DType, Tensor, activation::softmax, module};
+use burnmark_cpu::{attention::Attention, dropout::Mask};
+
+/// What attention needs besides its queries, keys and values.
+#[derive(Clone, Debug)]
+pub struct AttentionOptions {
+    /// [batch, length], added to the scores: 0 for a token, [`Self::PADDING`] for padding.
+    pub key_bias: Tensor<2>,
+    pub heads: usize,
+    /// On the probabilities.
+    pub dropout: f64,
+}
+
+impl AttentionOptions {
+    /// Finite, because WGSL has no infinities; its exponential is zero all the same.
+    pub const PADDING: f32 = -1e4;
+
+    /// From [batch * length, width] to [batch, heads, length, head width].
+    fn split(&self, rows: Tensor<2>) -> Tensor<4> {
+        let [batch, length] = self.key_bias.dims();
+        let head_width = rows.dims()[1] / self.heads;
+        rows.reshape([batch, length, self.heads, head_width])
+            .swap_dims(1, 2)
+    }
+
+    fn bias_for_scores(&self) -> Tensor<4> {
+        self.key_bias.clone().unsqueeze_dims(&[1, 2])
+    }
+}
+
+fn merge(heads: Tensor<4>) -> Tensor<2> {
+    let [batch, count, length, head_width] = heads.dims();
+    heads
+        .swap_dims(1, 2)
+        .reshape([batch * length, count * head_width])
+}
+
+impl Ops {
+    /// Takes `[query, key, value]`, each [batch * length, width], and gives a tensor like them.
+    pub fn attention(&self, inputs: [Tensor<2>; 3], options: &AttentionOptions) -> Tensor<2> {
+        if self.tuned_on_cpu("attention") {
+            return fused(inputs, options, self.next_mask(options.dropout));
+        }
+        let [query, key, value] = inputs.map(|rows| options.split(rows));
+        let [batch, heads, length, head_width] = query.dims();
+        if !query.is_autodiff() {
+            // Burn's fused kernels take a mask but no bias, and have no dropout or backward pass.
+            let padding = options.bias_for_scores().lower_scalar(0.0);
+            let mask = Some(padding.expand([batch, heads, length, length]));
+            let context = module::attention(query, key, value, mask, None, Default::default());
+            return merge(context);
+        }
+        // Scaled first, so that the product cannot overflow f16.
+        let scores = (query / (head_width as f32).sqrt()).matmul(key.transpose());
+        let probabilities = softmax(scores.cast(DType::F32) + options.bias_for_scores(), 3);
+        let weights = self.lowered(self.stock_dropout(probabilities, options.dropout));
+        merge(weights.matmul(value))
+    }
+}
+
+fn fused(inputs: [Tensor<2>; 3], options: &AttentionOptions, dropout: Option<Mask>) -> Tensor<2> {
+    let tape = Tape::new(inputs.each_ref().map(input));
+    let shape = inputs[0].dims();
+    let held = Held {
+        inputs: inputs.map(Values::of),
+        key_bias: Values::of(options.key_bias.clone()),
+        heads: options.heads,
+        dropout,
+    };
+    let output = Values::new(held.kernel().forward(), shape);
+    tape.finish(output, move |gradient| {
+        let gradients = held.kernel().backward(&gradient);
+        gradients.map(|values| Some(Values::new(values, shape)))
+    })
+}
+
+struct Held {
+    inputs: [Values; 3],
+    key_bias: Values,
+    heads: usize,
+    dropout: Option<Mask>,
+}
+
+impl Held {
+    fn kernel(&self) -> Attention<'_> {
+        let [query, key, value] = &self.inputs;
+        Attention {
+            query,
+            key,
+            value,
+            key_bias: &self.key_bias,
+            length: self.key_bias.shape()[1],
+            heads: self.heads,
+            head_width: query.shape()[1] / self.heads,
+            dropout: self.dropout,
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! A transformer's feed-forward block.
+
+use crate::{
+    Ops,
+    host::Values,
+    tape::{Tape, input},
+};
+use burn::tensor::{Tensor, activation::gelu};
+use burnmark_cpu::linear::{Activation, Linear};
+
+impl Ops {
+    /// Two dense layers with the exact GELU between them, in the run's precision.
+    pub fn feed_forward(
+        &self,
+        x: Tensor<2>,
+        weights: [Tensor<2>; 2],
+        biases: [Tensor<1>; 2],
+    ) -> Tensor<2> {
+        if self.tuned_on_cpu("feed_forward") {
+            return fused(x, weights, biases);
+        }
+        let ([up, down], [up_bias, down_bias]) = (weights, biases.map(Some));
+        self.linear(gelu(self.linear(x, up, up_bias)), down, down_bias)
+    }
+}
+
+fn fused(x: Tensor<2>, weights: [Tensor<2>; 2], biases: [Tensor<1>; 2]) -> Tensor<2> {
+    let ([up, down], [up_bias, down_bias]) =
+        (weights.each_ref().map(input), biases.each_ref().map(input));
+    let tape = Tape::new([input(&x), up, up_bias, down, down_bias]);
+    let rows = x.dims()[0];
+    let [first, second] = weights.each_ref().map(|weight| {
+        let [outputs, inputs] = weight.dims();
+        Linear {
+            rows,
+            inputs,
+            outputs,
+        }
+    });
+    let (x, [up, down], biases) = (
+        Values::of(x),
+        weights.map(Values::of),
+        biases.map(Values::of),
+    );
+    let training = tape.wanted().contains(&true);
+    let (hidden, slopes) = first.forward_with_gelu(&x, &up, &biases[0], training);
+    let output = second.forward(&hidden, &down, Some(&biases[1]), Activation::None);
+    tape.finish(
+        Values::new(output, [rows, second.outputs]),
+        move |gradient| {
+            let parameter_gradients = |layer: Linear, gradient: &[f32], input: &[f32]| {
+                let weight = layer.weight_gradient(gradient, input);
+                [
+                    Values::new(weight, [layer.outputs, layer.inputs]),
+                    Values::new(layer.bias_gradient(gradient), [layer.outputs]),
+                ]
+            };
+            let [down_weight, down_bias] = parameter_gradients(second, &gradient, &hidden);
+            // Freed first, so that its memory can take the gradient of the same size.
+            drop(hidden);
+            let slopes = slopes.expect("kept whenever a gradient is wanted");
+            let gradient = second.input_gradient_through(&gradient, &down, &slopes);
+            drop(slopes);
+            let [up_weight, up_bias] = parameter_gradients(first, &gradient, &x);
+            let x = Values::new(first.input_gradient(&gradient, &up), x.shape());
+            [x, up_weight, up_bias, down_weight, down_bias].map(Some)
+        },
+    )
+}

@@ -1,0 +1,47 @@
+//! Layer norm, together with the residual connection and dropout that come before it.
+
+use crate::{
+    Ops,
+    host::Values,
+    tape::{Tape, input},
+};
+use burn::tensor::{DType, Tensor, module};
+use burnmark_cpu::layer_norm::AddNorm;
+
+impl Ops {
+    /// `layer_norm(dropout(x) + residual)` over each row, with `[weight, bias]`, in f32.
+    pub fn add_norm(
+        &self,
+        [x, residual]: [Tensor<2>; 2],
+        [weight, bias]: [Tensor<1>; 2],
+        epsilon: f64,
+        dropout: f64,
+    ) -> Tensor<2> {
+        if !self.tuned_on_cpu("add_norm") {
+            let sum = self.stock_dropout(x, dropout).cast(DType::F32) + residual;
+            return module::layer_norm(sum, weight, Some(bias), epsilon);
+        }
+        let tape = Tape::new([input(&x), input(&residual), input(&weight), input(&bias)]);
+        let (shape, dropout) = (x.dims(), self.next_mask(dropout));
+        let weight = Values::of(weight);
+        let norm = AddNorm {
+            weight: &weight,
+            dropout,
+        };
+        let (output, kept) = norm.forward(
+            [&Values::of(x), &Values::of(residual)],
+            &Values::of(bias),
+            epsilon as f32,
+            tape.wanted().contains(&true),
+        );
+        tape.finish(Values::new(output, shape), move |gradient| {
+            let weight = &weight;
+            let kept = kept.expect("kept whenever a gradient is wanted");
+            let found = AddNorm { weight, dropout }.backward(&kept, &gradient);
+            let residual = Values::new(found.residual, shape);
+            let x = (found.input).map_or_else(|| residual.clone(), |x| Values::new(x, shape));
+            let [weight, bias] = [found.weight, found.bias].map(|it| Values::new(it, [shape[1]]));
+            [x, residual, weight, bias].map(Some)
+        })
+    }
+}
