@@ -2,7 +2,11 @@
 
 mod fields;
 pub mod fingerprint;
+pub mod glue;
 pub mod hub;
 pub mod images;
+mod json;
 pub mod ratings;
+pub mod squad;
 pub mod text;
+pub mod tokenizer;

@@ -231,8 +231,8 @@ pub fn read(path: &Path, limit: u64) -> Result<(String, Option<Warning>)> {
     lines.line_limit = u64::MAX;
     let mut text = String::new();
     while let Some(line) = lines.next_line_or_blank()? {
+        text.push_str(if line.number > 1 { "\n" } else { "" });
         text.push_str(line.text);
-        text.push('\n');
     }
     Ok((text, lines.warning()))
 }

@@ -1,5 +1,7 @@
 //! Quality metrics, on a scale to 1.
 
+pub mod classification;
+pub mod correlation;
 pub mod ranking;
 
 use crate::record::Metrics;

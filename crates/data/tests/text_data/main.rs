@@ -1,10 +1,15 @@
 //! The readers of text formats, and the model hub.
 
+mod glue;
 mod hub;
 mod lines;
 mod ratings;
+mod references;
 mod sampling;
+mod squad;
+mod tokenizer;
 
+use burnmark_data::{hub::Source, tokenizer::Tokenizer};
 use std::path::PathBuf;
 use tempfile::TempDir;
 
@@ -63,8 +68,18 @@ fn assert_refused<T>(result: burnmark_core::Result<T>, parts: &[&str]) {
     }
 }
 
-fn real_data(name: &str) -> Option<PathBuf> {
-    Some(PathBuf::from(std::env::var_os("BURNMARK_DATA")?).join(name))
+/// A tokenizer from a `vocab.txt` of BERT's special tokens, ids 0 to 3, and these.
+fn tokenizer_of(words: &str) -> Tokenizer {
+    let vocabulary = format!("[PAD] [UNK] [CLS] [SEP] {words}").replace(
+        ' ', "
+",
+    );
+    load_tokenizer(&[("vocab.txt", vocabulary)]).unwrap()
+}
+
+fn load_tokenizer(files: &[(&str, impl AsRef<[u8]>)]) -> burnmark_core::Result<Tokenizer> {
+    let folder = folder_of(files);
+    Tokenizer::load(&Source::find(folder.path().to_str().unwrap())?)
 }
 
 fn property_tests() -> proptest::test_runner::Config {

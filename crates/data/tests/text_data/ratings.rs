@@ -1,5 +1,5 @@
-use crate::{assert_refused, folder_of, real_data, saved, ways_to_save};
-use burnmark_core::{Result, random::Seed};
+use crate::{assert_refused, folder_of, saved, ways_to_save};
+use burnmark_core::{Result, random::Seed, testing::real_data};
 use burnmark_data::ratings::Ratings;
 use proptest::prelude::*;
 

@@ -1,0 +1,198 @@
+//! BERT's WordPiece tokenizer, on the `tokenizers` crate, and the sequences that it makes.
+
+use crate::{
+    hub::Source,
+    json,
+    text::{self, Lines, MIB},
+};
+use burnmark_core::{Error, Result, files};
+use serde::{Deserialize, Serialize};
+use std::{ops::Range, path::Path};
+use tokenizers::{
+    AddedToken, ModelWrapper, NormalizerWrapper, models::wordpiece::WordPiece,
+    normalizers::BertNormalizer, pre_tokenizers::bert::BertPreTokenizer,
+    processors::bert::BertProcessing,
+};
+
+const FILE_LIMIT: u64 = 256 * MIB;
+const SPECIAL_TOKENS: [&str; 5] = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"];
+const SETTINGS_FILE: &str = "tokenizer_config.json";
+
+/// One input of the encoder, without padding: `[CLS] first [SEP]`, and perhaps `second [SEP]`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Sequence {
+    pub ids: Vec<u32>,
+    /// How many ids belong to segment 0, which ends with the first `[SEP]`.
+    pub first_segment: usize,
+}
+
+/// The part of `tokenizer_config.json` that decides how `vocab.txt` is applied.
+#[derive(Default, Deserialize, Serialize)]
+#[serde(default)]
+struct Settings {
+    do_lower_case: Option<bool>,
+    strip_accents: Option<bool>,
+    tokenize_chinese_chars: Option<bool>,
+}
+
+pub struct Tokenizer {
+    inner: tokenizers::Tokenizer,
+    start: u32,
+    separator: u32,
+}
+
+impl Tokenizer {
+    /// Reads `tokenizer.json`, or else `vocab.txt`.
+    pub fn load(source: &Source) -> Result<Self> {
+        if let Some(path) = source.optional_file("tokenizer.json")? {
+            let (text, _) = text::read(&path, FILE_LIMIT)?;
+            let inner = json::parse(&path, &text, "a tokenizer")?;
+            return Self::new(inner).map_err(|cause| Error::input(&path, cause));
+        }
+        let Some(path) = source.optional_file("vocab.txt")? else {
+            let mut error = source.lacks("tokenizer.json or vocab.txt");
+            error.message += ", or name another with --tokenizer";
+            return Err(error);
+        };
+        let settings = match source.optional_file(SETTINGS_FILE)? {
+            Some(path) => json::parse(&path, &text::read(&path, FILE_LIMIT)?.0, "settings")?,
+            None => Settings::default(),
+        };
+        // A token's id is its line, so blank lines count.
+        let mut lines = Lines::open(&path, FILE_LIMIT)?;
+        let mut tokens = Vec::new();
+        while let Some(line) = lines.next_line_or_blank()? {
+            tokens.push(line.text.trim_end().to_owned());
+        }
+        Self::from_tokens(tokens, &settings).map_err(|cause| Error::input(&path, cause))
+    }
+
+    /// Made-up words of four letters, for synthetic data.
+    pub fn synthetic(size: usize) -> Self {
+        let word = |number: usize| -> String {
+            let letter = |place| char::from(b'a' + (number / 26usize.pow(place) % 26) as u8);
+            (0..4).map(letter).collect()
+        };
+        let words = (0..size.saturating_sub(SPECIAL_TOKENS.len())).map(word);
+        let tokens = SPECIAL_TOKENS.map(String::from).into_iter().chain(words);
+        Self::from_tokens(tokens.collect(), &Settings::default()).expect("it has BERT's tokens")
+    }
+
+    fn from_tokens(tokens: Vec<String>, settings: &Settings) -> tokenizers::Result<Self> {
+        // Google's checkpoints come without settings, but only a cased vocabulary has such words.
+        let is_capitalised = |token: &String| token.starts_with(|c: char| c.is_ascii_uppercase());
+        let cased = tokens.iter().filter(|t| is_capitalised(t)).count() > tokens.len() / 100;
+        let normalizer = BertNormalizer::new(
+            true,
+            settings.tokenize_chinese_chars.unwrap_or(true),
+            settings.strip_accents,
+            settings.do_lower_case.unwrap_or(!cased),
+        );
+        let vocabulary: tokenizers::models::bpe::Vocab = tokens.into_iter().zip(0..).collect();
+        let known = SPECIAL_TOKENS
+            .into_iter()
+            .filter(|token| vocabulary.contains_key(*token));
+        let special: Vec<_> = known.map(|token| AddedToken::from(token, true)).collect();
+        let mut inner = tokenizers::Tokenizer::new(WordPiece::builder().vocab(vocabulary).build()?);
+        inner.with_normalizer(Some(normalizer))?;
+        inner.with_pre_tokenizer(Some(BertPreTokenizer));
+        inner.add_special_tokens(special)?;
+
+        let mut tokenizer = Self::new(inner)?;
+        // Unused here; other programs that load the saved file need it.
+        tokenizer
+            .inner
+            .with_post_processor(Some(BertProcessing::new(
+                ("[SEP]".into(), tokenizer.separator),
+                ("[CLS]".into(), tokenizer.start),
+            )));
+        Ok(tokenizer)
+    }
+
+    fn new(mut inner: tokenizers::Tokenizer) -> tokenizers::Result<Self> {
+        let remedy = "use the tokenizer of a BERT or DistilBERT model";
+        let ModelWrapper::WordPiece(model) = inner.get_model() else {
+            return Err(format!("this is not a WordPiece tokenizer; {remedy}").into());
+        };
+        let id = |token: &str| {
+            (inner.token_to_id(token)).ok_or_else(|| format!("it has no {token} token; {remedy}"))
+        };
+        id(&model.unk_token)?;
+        let (start, separator) = (id("[CLS]")?, id("[SEP]")?);
+        // A file may carry the lengths that its last user set.
+        inner.with_padding(None).with_truncation(None)?;
+        Ok(Self {
+            inner,
+            start,
+            separator,
+        })
+    }
+
+    /// Writes the files from which `transformers` builds the same tokenizer.
+    pub fn save(&self, folder: &Path) -> Result<()> {
+        let settings = match self.inner.get_normalizer() {
+            Some(NormalizerWrapper::BertNormalizer(normalizer)) => Settings {
+                do_lower_case: Some(normalizer.lowercase),
+                strip_accents: normalizer.strip_accents,
+                tokenize_chinese_chars: Some(normalizer.handle_chinese_chars),
+            },
+            _ => Settings::default(),
+        };
+        json::write(&folder.join(SETTINGS_FILE), &settings)?;
+        let text = self.inner.to_string(false).map_err(failed)?;
+        files::write_atomically(&folder.join("tokenizer.json"), text.as_bytes())
+    }
+
+    /// One more than the largest id: how many embeddings a model needs.
+    pub fn size(&self) -> usize {
+        let ids = self.inner.get_vocab(true).into_values();
+        ids.max().map_or(0, |largest| largest as usize + 1)
+    }
+
+    /// The word pieces of `text`, without special tokens.
+    pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
+        let encoding = self.inner.encode_fast(text, false).map_err(failed)?;
+        Ok(encoding.get_ids().to_vec())
+    }
+
+    /// The word pieces of `text`, and the bytes of `text` that each stands for.
+    pub(crate) fn encode_with_places(&self, text: &str) -> Result<(Vec<u32>, Vec<Range<usize>>)> {
+        let encoding = self.inner.encode(text, false).map_err(failed)?;
+        let places = encoding
+            .get_offsets()
+            .iter()
+            .map(|&(start, end)| start..end);
+        Ok((encoding.get_ids().to_vec(), places.collect()))
+    }
+
+    /// Puts the special tokens around one or two lists of pieces.
+    pub fn sequence(&self, first: &[u32], second: Option<&[u32]>) -> Sequence {
+        let separator: &[u32] = &[self.separator];
+        let ids = match second {
+            None => [&[self.start], first, separator].concat(),
+            Some(second) => [&[self.start], first, separator, second, separator].concat(),
+        };
+        Sequence {
+            ids,
+            first_segment: first.len() + 2,
+        }
+    }
+
+    /// The first `count` plain words that are one piece each, for synthetic data.
+    pub(crate) fn whole_words(&self, count: usize) -> Result<Vec<String>> {
+        const FEWEST: usize = 64;
+        let tokens = (0..self.size() as u32).filter_map(|id| self.inner.id_to_token(id));
+        let is_plain =
+            |word: &String| word.len() > 3 && word.bytes().all(|b| b.is_ascii_lowercase());
+        let words: Vec<String> = tokens.filter(is_plain).take(count).collect();
+        if words.len() < FEWEST {
+            let message = "the vocabulary has too few words to make synthetic text; give --data";
+            return Err(Error::usage(message));
+        }
+        Ok(words)
+    }
+}
+
+fn failed(cause: tokenizers::Error) -> Error {
+    Error::internal(format!("the tokenizer failed: {cause}"))
+}
