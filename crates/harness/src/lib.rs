@@ -1,1 +1,27 @@
-//! Flags, devices, the training loop, checks and checkpoints.
+//! What every benchmark binary shares: flags, devices, timing, checks, checkpoints and the record.
+//!
+//! A binary calls [`main`], sets up its data and model, and hands the work over:
+//! [`Run::measure`] and [`Run::check`] for "time this", or [`training::Training::run`] for "train
+//! this". It never reads a clock, synchronises or writes a record itself.
+
+mod command_line;
+mod devices;
+mod entry;
+mod export;
+mod interrupt;
+mod measure;
+mod progress;
+mod run;
+mod summary;
+pub mod training;
+
+pub use command_line::{defaults, values};
+pub use devices::Backend;
+pub use entry::{main, main_with};
+pub use measure::Output;
+pub use run::Run;
+
+/// glibc hands each large freed block back to the kernel, so a step would fault all its tensors in
+/// afresh. `stock` runs on this allocator too.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

@@ -66,7 +66,7 @@ struct Update {
 
 /// The arm, with the factor that clipping gives the gradients.
 enum Arm {
-    Stock(Option<Tensor<1>>),
+    Stock(Option<Box<Tensor<1>>>),
     Tuned(f32),
 }
 
@@ -103,7 +103,7 @@ impl Optimizer {
         // On a GPU, fusion already makes one kernel of Burn's update.
         let arm = match ops.on_cpu() && ops.swap_in(operator) {
             true => Arm::Tuned(limit.map_or(1.0, |limit| tuned::clip_factor(&gradients, limit))),
-            false => Arm::Stock(limit.map(|limit| stock::clip_factor(&gradients, limit))),
+            false => Arm::Stock(limit.map(|limit| Box::new(stock::clip_factor(&gradients, limit)))),
         };
         self.updates += 1;
         let mut pass = Pass {
@@ -161,7 +161,9 @@ impl Replace for Pass<'_> {
         let gradient = Tensor::from_dispatch(gradient);
         let (weight, slots) = match &self.arm {
             Arm::Tuned(clip) => tuned::apply(update, weight, gradient, *clip, slots),
-            Arm::Stock(clip) => stock::apply(update, weight, gradient, clip.clone(), slots),
+            Arm::Stock(clip) => {
+                stock::apply(update, weight, gradient, clip.as_deref().cloned(), slots)
+            }
         };
         state.extend(
             keys.into_iter()

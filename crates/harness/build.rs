@@ -1,0 +1,48 @@
+//! Notes our commit and where Burn came from, for the record's environment.
+
+use std::{env, fs, path::Path, process::Command};
+
+fn main() {
+    println!("cargo::rerun-if-env-changed=BURNMARK_COMMIT");
+    if let Some(commit) = env::var("BURNMARK_COMMIT").ok().or_else(commit) {
+        println!("cargo::rustc-env=BUILT_COMMIT={commit}");
+    }
+    println!("cargo::rerun-if-changed=../../Cargo.lock");
+    if let Some((version, source)) = locked_burn() {
+        println!("cargo::rustc-env=BUILT_BURN_VERSION={version}");
+        println!("cargo::rustc-env=BUILT_BURN_SOURCE={source}");
+    }
+}
+
+fn git(arguments: &[&str]) -> Option<String> {
+    let output = Command::new("git").args(arguments).output().ok()?;
+    let text = String::from_utf8(output.stdout).ok()?;
+    output.status.success().then(|| text.trim().to_string())
+}
+
+fn commit() -> Option<String> {
+    // The reflog grows whenever HEAD moves, whichever branch it is on.
+    let reflog = git(&["rev-parse", "--git-path", "logs/HEAD"])?;
+    if Path::new(&reflog).exists() {
+        println!("cargo::rerun-if-changed={reflog}");
+    }
+    git(&["rev-parse", "--short=12", "HEAD"])
+}
+
+/// Burn's version, and its source without any address.
+fn locked_burn() -> Option<(String, String)> {
+    let lock = fs::read_to_string("../../Cargo.lock").ok()?;
+    let mut packages = lock.split("[[package]]");
+    let burn =
+        packages.find(|package| package.trim_start().lines().next() == Some("name = \"burn\""))?;
+    let field = |key: &str| {
+        let value = burn.lines().find_map(|line| line.strip_prefix(key))?;
+        Some(value.trim_matches([' ', '=', '"']))
+    };
+    let source = match field("source") {
+        None => "path".to_string(),
+        Some(source) if source.starts_with("git+") => format!("git {}", source.rsplit('#').next()?),
+        Some(_) => "registry".to_string(),
+    };
+    Some((field("version")?.to_string(), source))
+}

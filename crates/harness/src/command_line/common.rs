@@ -1,0 +1,103 @@
+//! The flags of every benchmark binary.
+
+use super::values;
+use crate::Backend;
+use burnmark_core::{host, timing::Bounds};
+use burnmark_ops::{Implementation, Precision};
+use clap::{
+    Args,
+    builder::{PossibleValuesParser, TypedValueParser},
+};
+use serde::Serialize;
+use std::{path::PathBuf, time::Duration};
+
+/// With neither `--steps` nor `--seconds`: enough steps for P99, unless they are slow.
+const DEFAULT_BOUNDS: Bounds = Bounds {
+    steps: Some(1000),
+    time: Some(Duration::from_secs(5)),
+};
+
+#[derive(Args, Clone, Debug, Serialize)]
+#[command(next_help_heading = "Device, timing and output", about = None, long_about = None)]
+pub struct CommonFlags {
+    /// `auto` takes a real GPU, else `cpu`; a named backend never falls back
+    #[arg(long, value_enum, default_value = "auto")]
+    pub backend: Backend,
+    /// Which of the backend's devices, as numbered by --list-devices
+    #[arg(long, value_name = "N", default_value = "0")]
+    pub device: usize,
+    /// List this machine's devices, and why any backend is missing
+    #[arg(long)]
+    #[serde(skip)]
+    pub list_devices: bool,
+    /// Our operators, or Burn's own
+    #[arg(long, default_value = "tuned", value_parser = one_of(Implementation::ALL, Implementation::name))]
+    pub implementation: Implementation,
+    /// The type that products run in; a model's weights stay in f32
+    #[arg(long, default_value = "f32", value_parser = one_of(Precision::ALL, Precision::name))]
+    pub precision: Precision,
+    /// Threads for work on the CPU
+    #[arg(long, value_name = "N", default_value = host::cores().to_string(), value_parser = |text: &str| values::count_up_to(text, 1024))]
+    pub threads: usize,
+    /// Decides all that is random
+    #[arg(long, value_name = "N", default_value = "0")]
+    pub seed: u64,
+    /// Stop after this many timed steps [default: 1000 steps or 5 seconds, whichever comes first]
+    #[arg(long, value_name = "N", value_parser = values::count)]
+    pub steps: Option<usize>,
+    /// Stop after timing steps for this long
+    #[arg(long, value_name = "S", value_parser = |text: &str| values::number(text, |value| value > 0.0 && value <= 1e7, "above 0 and at most 1e7"))]
+    pub seconds: Option<f64>,
+    /// Steps to run before timing; the first two of each shape are never timed
+    #[arg(long, value_name = "N", default_value = "2")]
+    pub warmup_steps: u32,
+    /// Wait for the device every ten steps, not after each; gives no percentiles
+    #[arg(long)]
+    pub pipelined: bool,
+    /// Do not check the answer
+    #[arg(long)]
+    pub no_check: bool,
+    /// A TOML file with flags' names as keys; flags win over it
+    #[arg(long, value_name = "FILE")]
+    #[serde(skip)]
+    pub config: Option<PathBuf>,
+    /// The run's folder [default: a new one under runs/]
+    #[arg(long, value_name = "DIR")]
+    #[serde(skip)]
+    pub out: Option<PathBuf>,
+    /// Print the record in place of the summary
+    #[arg(long)]
+    #[serde(skip)]
+    pub json: bool,
+    /// Time nothing, but write the settings, weights and inputs that a Python twin replays
+    #[arg(long, value_name = "DIR", conflicts_with = "out")]
+    #[serde(skip)]
+    pub export: Option<PathBuf>,
+    /// Print a completion script for this shell
+    #[arg(long, value_name = "SHELL")]
+    #[serde(skip)]
+    pub completions: Option<clap_complete::Shell>,
+}
+
+impl CommonFlags {
+    pub fn bounds(&self) -> Bounds {
+        match (self.steps, self.seconds) {
+            (None, None) => DEFAULT_BOUNDS,
+            (steps, seconds) => Bounds {
+                steps: steps.map(|steps| steps as u64),
+                time: seconds.map(Duration::from_secs_f64),
+            },
+        }
+    }
+}
+
+/// A parser for an enumeration from a crate that knows nothing of flags.
+fn one_of<T: Copy + Send + Sync + 'static, const N: usize>(
+    all: [T; N],
+    name: fn(T) -> &'static str,
+) -> impl TypedValueParser<Value = T> {
+    PossibleValuesParser::new(all.map(name)).map(move |chosen| {
+        let value = all.into_iter().find(|&value| name(value) == chosen);
+        value.expect("clap lets only these names through")
+    })
+}

@@ -1,0 +1,47 @@
+//! Parsers for flags' values, whose errors say what is allowed.
+
+/// The largest count that any flag takes. Products of two still fit 64 bits.
+const LARGEST_COUNT: usize = u32::MAX as usize;
+
+/// A whole number from 1.
+pub fn count(text: &str) -> Result<usize, String> {
+    count_up_to(text, LARGEST_COUNT)
+}
+
+pub fn count_up_to(text: &str, limit: usize) -> Result<usize, String> {
+    let value = text
+        .parse()
+        .ok()
+        .filter(|value| (1..=limit).contains(value));
+    value.ok_or_else(|| format!("give a whole number from 1 to {limit}"))
+}
+
+/// A finite number above 0.
+pub fn positive(text: &str) -> Result<f64, String> {
+    number(text, |value| value > 0.0, "above 0")
+}
+
+pub fn non_negative(text: &str) -> Result<f64, String> {
+    number(text, |value| value >= 0.0, "of 0 or more")
+}
+
+/// From 0 to 1, both included.
+pub fn fraction(text: &str) -> Result<f64, String> {
+    number(text, |value| (0.0..=1.0).contains(&value), "from 0 to 1")
+}
+
+/// From 0 up to, but not including, 1.
+pub fn below_one(text: &str) -> Result<f64, String> {
+    number(
+        text,
+        |value| (0.0..1.0).contains(&value),
+        "from 0 to below 1",
+    )
+}
+
+/// A finite number that is `allowed`, which `range` puts into words.
+pub fn number(text: &str, allowed: impl Fn(f64) -> bool, range: &str) -> Result<f64, String> {
+    let value = text.parse::<f64>().ok();
+    let value = value.filter(|&value| value.is_finite() && allowed(value));
+    value.ok_or_else(|| format!("give a number {range}, with a point for decimals"))
+}

@@ -1,0 +1,69 @@
+//! CUDA needs a driver, NVRTC and the toolkit's headers at run time. Burn panics without any of them.
+
+use burn::tensor::Device;
+use burnmark_core::{Error, Result, record};
+use cudarc::{driver, nvrtc};
+
+pub(super) fn count() -> Result<usize> {
+    let missing = |cause: &str| {
+        Err(Error::unavailable(format!(
+            "{cause}, or use --backend wgpu or cpu"
+        )))
+    };
+    // SAFETY: this loads NVIDIA's library by its usual name, as Burn is about to.
+    if !unsafe { driver::sys::is_culib_present() } {
+        return missing("no CUDA driver (libcuda) was found; install NVIDIA's driver");
+    }
+    // SAFETY: as above.
+    if !unsafe { nvrtc::sys::is_culib_present() } {
+        return missing(
+            "CUDA's run-time compiler NVRTC (libnvrtc) was not found; install the CUDA toolkit \
+             12.8 or 13 and put its library folder on LD_LIBRARY_PATH",
+        );
+    }
+    let count = match driver::CudaContext::device_count() {
+        Ok(count @ 1..) => count as usize,
+        Ok(_) => {
+            return missing(
+                "the CUDA driver sees no GPU; check nvidia-smi and CUDA_VISIBLE_DEVICES",
+            );
+        }
+        Err(cause) => {
+            return missing(&format!(
+                "the CUDA driver did not start ({:?}); check nvidia-smi",
+                cause.0
+            ));
+        }
+    };
+    let toolkit = cubecl::cuda::install::cuda_path();
+    if !toolkit.is_some_and(|folder| folder.join("include/cuda_runtime.h").exists()) {
+        return missing(
+            "NVRTC needs CUDA's headers; set CUDA_PATH to the folder that holds include/cuda_runtime.h",
+        );
+    }
+    Ok(count)
+}
+
+pub(super) fn open(index: usize) -> (Device, record::Device) {
+    let device = Device::cuda(index);
+    let description = record::Device {
+        engine: "burn-cuda".into(),
+        name: device
+            .identity()
+            .map_or_else(|| "CUDA device".into(), |identity| identity.name),
+        driver: driver_version(),
+        // Burn has no switch for it: autotuning takes a TF32 kernel wherever one is fastest.
+        tf32_permitted: true,
+        ..Default::default()
+    };
+    (device, description)
+}
+
+fn driver_version() -> Option<String> {
+    let mut version = 0;
+    // SAFETY: `count` found the library, and the pointer is valid for one int.
+    unsafe { driver::sys::cuDriverGetVersion(&mut version) }
+        .result()
+        .ok()?;
+    Some(format!("CUDA {}.{}", version / 1000, version % 1000 / 10))
+}

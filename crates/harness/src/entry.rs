@@ -1,0 +1,152 @@
+//! A binary's life: parse, open the device, run, and leave a record and an exit code.
+
+use crate::{
+    Run,
+    command_line::{self, Parsed, Rejection, settings},
+    devices::{self, Opened},
+    run::Ledger,
+    summary,
+};
+use burnmark_core::{Error, ErrorKind, Result};
+use burnmark_ops::{parameters::device_failure, runtime};
+use clap::Parser;
+use serde::Serialize;
+use std::{
+    ffi::OsString,
+    io::{self, Write},
+    panic::{self, AssertUnwindSafe},
+    process::ExitCode,
+    sync::Mutex,
+};
+
+/// Burn's graphs are walked and dropped recursively.
+const STACK_BYTES: usize = 64 << 20;
+
+/// Runs `workload` with its own flags `F`, beside the flags that every binary has.
+pub fn main<F: Parser + Serialize + Send>(workload: fn(F, &mut Run) -> Result<()>) -> ExitCode {
+    silence_panics();
+    main_with(std::env::args_os(), workload).into()
+}
+
+/// [`main`] for given arguments, the first of which is the program's name. Returns the exit code.
+pub fn main_with<F: Parser + Serialize + Send>(
+    arguments: impl IntoIterator<Item = impl Into<OsString>>,
+    workload: fn(F, &mut Run) -> Result<()>,
+) -> u8 {
+    let result = match command_line::parse(arguments.into_iter().map(Into::into).collect()) {
+        Ok(parsed) => without_panics(|| start(parsed, workload)),
+        Err(Rejection::Config(error)) => Err(error),
+        Err(Rejection::Clap(error)) => {
+            error.print().ok();
+            return error.exit_code() as u8;
+        }
+    };
+    let Err(error) = result else { return 0 };
+    let label = if error.kind == ErrorKind::Interrupted {
+        ""
+    } else {
+        "error: "
+    };
+    eprintln!("{label}{error}");
+    error.kind.exit_code()
+}
+
+fn start<F: Parser + Serialize + Send>(
+    parsed: Parsed<F>,
+    workload: fn(F, &mut Run) -> Result<()>,
+) -> Result<()> {
+    if let Some(shell) = parsed.common.completions {
+        let mut script = Vec::new();
+        clap_complete::generate(
+            shell,
+            &mut command_line::command::<F>(),
+            parsed.workload,
+            &mut script,
+        );
+        return print(&String::from_utf8_lossy(&script));
+    }
+    // The run itself takes one of the pool's threads, so that parallel loops wake one thread less.
+    let threads = parsed.common.threads;
+    let pool = rayon::ThreadPoolBuilder::new()
+        .num_threads(threads)
+        .stack_size(STACK_BYTES)
+        .build();
+    let pool = pool.map_err(|cause| {
+        Error::usage(format!(
+            "cannot start {threads} threads ({cause}); lower --threads"
+        ))
+    })?;
+    pool.install(|| execute(parsed, workload))
+}
+
+fn execute<F: Serialize>(parsed: Parsed<F>, workload: fn(F, &mut Run) -> Result<()>) -> Result<()> {
+    let Parsed {
+        workload: name,
+        common,
+        own,
+        given,
+    } = parsed;
+    let untuned = std::env::var_os("BURNMARK_UNTUNED").is_some_and(|value| value == "1");
+    let cache_existed = runtime::use_kernel_cache(untuned);
+    if common.list_devices {
+        return print(&devices::listing(common.json));
+    }
+    let mut settings = settings::of(&common);
+    settings.extend(settings::of(&own));
+    let mut ledger = Ledger::open(&name, &common, settings)?;
+    let result = without_panics(|| {
+        let opened = Opened::new(common.backend, common.device)?;
+        let mut run = Run::start(&mut ledger, &common, given, opened)?;
+        run.note_kernel_cache(cache_existed, untuned);
+        workload(own, &mut run)?;
+        run.conclude()
+    });
+    let result = ledger.close(result);
+    if common.export.is_some() {
+        return result;
+    }
+    if common.json {
+        print(&ledger.record.to_json())?;
+    } else if result.is_ok() {
+        print(&summary::render(&ledger.record, &ledger.folder))?;
+    }
+    result
+}
+
+fn print(text: &str) -> Result<()> {
+    match io::stdout().write_all(text.as_bytes()) {
+        // As when piped into `head`.
+        Err(cause) if cause.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        result => result.map_err(|cause| Error::output("standard output".as_ref(), cause)),
+    }
+}
+
+/// The last two panics: a backend's thread often fails first, and ours only on finding it gone.
+static PANICS: Mutex<[Option<String>; 2]> = Mutex::new([None, None]);
+
+/// Burn reports many failures by panicking. `BURNMARK_BACKTRACE=1` shows where.
+fn silence_panics() {
+    if std::env::var_os("BURNMARK_BACKTRACE").is_some() {
+        return;
+    }
+    panic::set_hook(Box::new(|info| {
+        if let Ok(mut panics) = PANICS.lock() {
+            *panics = [panics[1].take(), info.payload_as_str().map(String::from)];
+        }
+    }));
+}
+
+fn without_panics(body: impl FnOnce() -> Result<()>) -> Result<()> {
+    panic::catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|_| {
+        let panics = PANICS
+            .lock()
+            .map(|panics| panics.clone())
+            .unwrap_or_default();
+        let causes: Vec<_> = panics.into_iter().flatten().collect();
+        let mut error = device_failure(causes.join("; then "));
+        if error.kind == ErrorKind::Internal {
+            error.message += "; run again with BURNMARK_BACKTRACE=1 to see where";
+        }
+        Err(error)
+    })
+}

@@ -1,0 +1,144 @@
+//! A run's folder, its record, and the listeners to its events.
+
+use crate::{
+    command_line::{CommonFlags, settings::Settings},
+    interrupt::{Journal, mark_ended},
+    progress::Progress,
+};
+use burnmark_core::{
+    Error, Result,
+    events::{Event, Listener},
+    files, host,
+    record::{self, Environment, Record, Status},
+    step_table::StepTable,
+    timing::{Clock, WallClock},
+};
+use std::{
+    hash::{BuildHasher, RandomState},
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+pub(crate) struct Ledger {
+    pub folder: PathBuf,
+    pub record: Record,
+    pub clock: WallClock,
+    pub listeners: Vec<Box<dyn Listener>>,
+    /// `None` for an export, which is no run and leaves no record.
+    journal: Option<Arc<Journal>>,
+}
+
+impl Ledger {
+    /// Claims the folder, and writes the record as `running`.
+    pub fn open(workload: &str, flags: &CommonFlags, settings: Settings) -> Result<Self> {
+        let record = new_record(workload, flags, settings);
+        let chosen = flags.export.as_ref().or(flags.out.as_ref()).cloned();
+        let folder = chosen
+            .unwrap_or_else(|| Path::new("runs").join(format!("{workload}-{}", record.run_id)));
+        if folder.join(record::FILE_NAME).exists() {
+            let folder = folder.display();
+            return Err(Error::usage(format!(
+                "{folder} already holds a run; give another --out"
+            )));
+        }
+        files::create_folder(&folder).map_err(|error| Error::usage(error.message))?;
+        let mut ledger = Self {
+            folder,
+            record,
+            clock: WallClock::start(),
+            listeners: Vec::new(),
+            journal: None,
+        };
+        if flags.export.is_none() {
+            ledger
+                .listeners
+                .push(Box::new(StepTable::create(&ledger.folder)?));
+            ledger.listeners.push(Box::new(Progress::default()));
+            ledger.journal = Some(Journal::start(ledger.folder.clone(), &ledger.record)?);
+        }
+        Ok(ledger)
+    }
+
+    pub fn emit(&mut self, event: Event<'_>) -> Result<()> {
+        broadcast(&mut self.listeners, &self.clock, event)
+    }
+
+    /// Saves the record as it stands, and sends it with an event.
+    pub fn announce(&mut self, event: fn(&Record) -> Event<'_>) -> Result<()> {
+        self.save()?;
+        broadcast(&mut self.listeners, &self.clock, event(&self.record))
+    }
+
+    pub fn save(&self) -> Result<()> {
+        self.journal
+            .as_ref()
+            .map_or(Ok(()), |journal| journal.save(&self.record))
+    }
+
+    /// Fails once the user has asked the run to stop.
+    pub fn poll(&self) -> Result<()> {
+        self.journal
+            .as_ref()
+            .map_or(Ok(()), |journal| journal.poll())
+    }
+
+    /// While it is on, a signal waits for the next [`Ledger::poll`]. Returns the earlier value.
+    pub fn set_polling(&self, polling: bool) -> bool {
+        self.journal
+            .as_ref()
+            .is_some_and(|journal| journal.set_polling(polling))
+    }
+
+    /// Writes the final record, and passes on the run's error, or else any from closing.
+    pub fn close(&mut self, result: Result<()>) -> Result<()> {
+        match &result {
+            Ok(()) => self.record.status = Status::Ok,
+            Err(error) => mark_ended(&mut self.record, error),
+        }
+        let flushed = broadcast(
+            &mut self.listeners,
+            &self.clock,
+            Event::Finished(&self.record),
+        );
+        if let (Ok(()), Err(error)) = (&result, &flushed) {
+            mark_ended(&mut self.record, error);
+        }
+        let saved = self.save();
+        result.and(flushed).and(saved)
+    }
+}
+
+/// Every listener gets the event, even if an earlier one fails.
+fn broadcast(
+    listeners: &mut [Box<dyn Listener>],
+    clock: &WallClock,
+    event: Event<'_>,
+) -> Result<()> {
+    let at = clock.now();
+    let results: Vec<_> = listeners
+        .iter_mut()
+        .map(|listener| listener.on(at, event))
+        .collect();
+    results.into_iter().collect()
+}
+
+fn new_record(workload: &str, flags: &CommonFlags, settings: Settings) -> Record {
+    let now = jiff::Timestamp::now();
+    let nonce = RandomState::new().hash_one(std::process::id()) >> 40;
+    Record {
+        schema: record::SCHEMA,
+        run_id: format!("{}-{nonce:06x}", now.strftime("%Y%m%d-%H%M%S")),
+        started_at: format!("{now:.3}"),
+        workload: workload.into(),
+        implementation: flags.implementation.name().into(),
+        ranks: 1,
+        settings,
+        environment: Environment {
+            commit: option_env!("BUILT_COMMIT").map(String::from),
+            burn_version: option_env!("BUILT_BURN_VERSION").map(String::from),
+            burn_source: option_env!("BUILT_BURN_SOURCE").map(String::from),
+            ..host::environment()
+        },
+        ..Record::default()
+    }
+}

@@ -1,0 +1,125 @@
+//! The flags of every model workload.
+
+use crate::{Run, values};
+use burnmark_core::{Error, Result, record::Warning};
+use serde::Serialize;
+use std::path::PathBuf;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    /// Time training steps
+    Train,
+    /// Time forward passes
+    Infer,
+    /// Train for quality, and evaluate after each epoch
+    Fit,
+    /// Score every example once
+    Eval,
+}
+
+impl Mode {
+    pub fn trains(self) -> bool {
+        matches!(self, Self::Train | Self::Fit)
+    }
+}
+
+/// A binary flattens these into its own flags, and gives `model`, `batch_size`, `epochs` and
+/// `learning_rate` their defaults with [`crate::defaults`].
+#[derive(clap::Args, Clone, Debug, Serialize)]
+#[command(about = None, long_about = None)]
+pub struct ModelFlags {
+    /// [default: fit if --epochs or --target is given, else train]
+    #[arg(long, value_enum)]
+    pub mode: Option<Mode>,
+    /// The data set [default: synthetic data that can be learned]
+    #[arg(long, value_name = "PATH")]
+    pub data: Option<PathBuf>,
+    /// A preset with random weights, or weights to load
+    #[arg(long, value_name = "NAME")]
+    pub model: String,
+    /// Examples in one forward pass
+    #[arg(long, value_name = "N", value_parser = values::count)]
+    pub batch_size: usize,
+    /// Forward and backward passes for each update
+    #[arg(long, value_name = "N", default_value = "1", value_parser = |text: &str| values::count_up_to(text, 1 << 20))]
+    pub accumulate: usize,
+    /// Examples in one update, in place of --batch-size
+    #[arg(long, value_name = "N", value_parser = values::count, conflicts_with = "batch_size")]
+    pub global_batch_size: Option<usize>,
+    /// Passes over the training data
+    #[arg(long, value_name = "N", value_parser = |text: &str| values::count_up_to(text, 1_000_000))]
+    pub epochs: usize,
+    /// The rate at its peak
+    #[arg(long, value_name = "RATE", value_parser = values::positive)]
+    pub learning_rate: f64,
+    /// The fraction of the updates over which the rate climbs
+    #[arg(long, value_name = "FRACTION", default_value = "0", value_parser = values::fraction)]
+    pub lr_warmup: f64,
+    /// Stop after this many epochs without a better main metric
+    #[arg(long, value_name = "N", value_parser = values::count)]
+    pub patience: Option<usize>,
+    /// Stop when the main metric reaches this, on a scale to 1
+    #[arg(long, value_name = "VALUE", value_parser = values::non_negative)]
+    pub target: Option<f64>,
+    /// Where fit keeps its best and last checkpoints, and eval and infer find the best
+    #[arg(long, value_name = "DIR")]
+    #[serde(skip)]
+    pub checkpoint_dir: Option<PathBuf>,
+    /// Also save the last checkpoint every N updates, and not only after each epoch
+    #[arg(long, value_name = "N", value_parser = values::count, requires = "checkpoint_dir")]
+    pub checkpoint_every: Option<usize>,
+    /// Continue from the last checkpoint, if there is one yet
+    #[arg(long, requires = "checkpoint_dir")]
+    pub resume: bool,
+    /// With --export: add this backend's outputs, loss, gradients and weights after N updates
+    #[arg(long, value_name = "N", value_parser = |text: &str| values::count_up_to(text, 10_000), requires = "export")]
+    #[serde(skip)]
+    pub export_updates: Option<usize>,
+}
+
+impl ModelFlags {
+    pub(super) fn resolve_mode(&self, run: &mut Run) -> Result<Mode> {
+        let wants_quality = run.was_given("epochs") || self.target.is_some() || self.resume;
+        let mode = self.mode.unwrap_or(if wants_quality {
+            Mode::Fit
+        } else {
+            Mode::Train
+        });
+        let times_steps = matches!(mode, Mode::Train | Mode::Infer);
+        let bounded = run.flags.steps.is_some() || run.flags.seconds.is_some();
+        let conflict = if bounded && !times_steps {
+            "--steps and --seconds bound only timing runs; add --mode train or infer, or leave them out"
+        } else if run.is_export() && !times_steps {
+            "twins only time steps; give --export with --mode train or infer"
+        } else if self.checkpoint_dir.is_some() && mode == Mode::Train {
+            "--mode train only times steps and saves nothing; give --checkpoint-dir with --epochs"
+        } else if self.resume && mode != Mode::Fit {
+            "--resume continues --mode fit; leave out --resume or --mode"
+        } else {
+            ""
+        };
+        if !conflict.is_empty() {
+            return Err(Error::usage(conflict));
+        }
+        // No error, since a recipe file that has them also serves the other modes.
+        if mode != Mode::Fit && (self.target.is_some() || self.patience.is_some()) {
+            run.warn(Warning::new(
+                "--target and --patience do nothing in this mode",
+                "use --mode fit",
+            ));
+        }
+        Ok(mode)
+    }
+
+    pub(super) fn resolve_batch_size(&self) -> Result<usize> {
+        match self.global_batch_size {
+            None => Ok(self.batch_size),
+            Some(total) if total.is_multiple_of(self.accumulate) => Ok(total / self.accumulate),
+            Some(total) => Err(Error::usage(format!(
+                "--global-batch-size {total} does not divide into {} passes; change it or --accumulate",
+                self.accumulate
+            ))),
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! Where a step's time goes.
+
+use burn::tensor::Device;
+use burnmark_core::{
+    Result,
+    timing::{Clock, Meter, StepSample, WallClock},
+};
+use burnmark_ops::{Ops, parameters::device_failure};
+use std::{collections::BTreeMap, time::Duration};
+
+type Times = BTreeMap<&'static str, Duration>;
+
+/// Times phases back to back. It waits for the device after each, which is free only on `cpu`.
+pub(super) struct Phases {
+    clock: WallClock,
+    /// `None` when off.
+    device: Option<Device>,
+    phase_began: Duration,
+    /// Of the steps that are not yet known to be warm.
+    pending: Times,
+    totals: Times,
+    steps: u64,
+}
+
+impl Phases {
+    /// For timed steps, which on a GPU must not be slowed: there they come from a separate pass.
+    pub fn where_free(clock: WallClock, ops: &Ops) -> Self {
+        Self::new(clock, ops.on_cpu().then(|| ops.device().clone()))
+    }
+
+    pub fn new(clock: WallClock, device: Option<Device>) -> Self {
+        Self {
+            clock,
+            device,
+            phase_began: Duration::ZERO,
+            pending: Times::new(),
+            totals: Times::new(),
+            steps: 0,
+        }
+    }
+
+    pub fn off() -> Self {
+        Self::new(WallClock::start(), None)
+    }
+
+    pub fn begin_step(&mut self) {
+        self.phase_began = self.clock.now();
+    }
+
+    pub fn end(&mut self, phase: &'static str) -> Result<()> {
+        if let Some(device) = &self.device {
+            device.sync().map_err(device_failure)?;
+            let now = self.clock.now();
+            *self.pending.entry(phase).or_default() += now - self.phase_began;
+            self.phase_began = now;
+        }
+        Ok(())
+    }
+
+    /// Keeps the phases of this sample's steps, unless they were cold.
+    pub fn settle(&mut self, sample: &StepSample) {
+        let pending = std::mem::take(&mut self.pending);
+        if !sample.cold && !pending.is_empty() {
+            self.steps += sample.steps;
+            for (phase, time) in pending {
+                *self.totals.entry(phase).or_default() += time;
+            }
+        }
+    }
+
+    pub fn enter_in(self, meter: &mut Meter) {
+        let totals = self.totals.into_iter();
+        meter.enter_phases(
+            self.steps,
+            totals.map(|(phase, time)| (phase.to_string(), time)),
+        );
+    }
+}

@@ -1,0 +1,208 @@
+//! Which examples, and which rate, each update takes.
+
+use super::{BatchIterator, ModelFlags, Workload};
+use burnmark_core::{Error, Result};
+use std::{f64::consts::PI, ops::Range};
+
+/// What the rate does after its warm-up.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Decay {
+    None,
+    /// Along the line from the peak at the first update to 0 at the end, as Google's BERT does.
+    Linear,
+    Cosine,
+    /// To a tenth at each of these fractions of the run.
+    Steps(Vec<f64>),
+}
+
+/// The positions of consecutive batches in an epoch's order.
+#[derive(Clone, Debug)]
+pub struct Batches {
+    positions: Range<usize>,
+    size: usize,
+}
+
+impl Batches {
+    /// The last batch takes what is left.
+    pub fn new(positions: Range<usize>, size: usize) -> Self {
+        Self { positions, size }
+    }
+}
+
+impl Iterator for Batches {
+    type Item = Range<usize>;
+
+    fn next(&mut self) -> Option<Range<usize>> {
+        let start = self.positions.start;
+        self.positions.start = self.positions.end.min(start + self.size);
+        Some(start..self.positions.start).filter(|batch| !batch.is_empty())
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        let count = self.positions.len().div_ceil(self.size);
+        (count, Some(count))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Plan {
+    examples: usize,
+    batch_size: usize,
+    pub accumulate: usize,
+    pub epochs: u64,
+    peak_rate: f64,
+    warmup_fraction: f64,
+    decay: Decay,
+}
+
+impl Plan {
+    pub fn new(
+        examples: usize,
+        batch_size: usize,
+        accumulate: usize,
+        flags: &ModelFlags,
+        decay: Decay,
+    ) -> Self {
+        Self {
+            examples,
+            batch_size,
+            accumulate,
+            epochs: flags.epochs as u64,
+            peak_rate: flags.learning_rate,
+            warmup_fraction: flags.lr_warmup,
+            decay,
+        }
+    }
+
+    /// Leaves out each epoch's short last update, so that all timed steps have one shape.
+    pub fn keep_whole_updates(&mut self) {
+        if self.examples > self.update_size() {
+            self.examples -= self.examples % self.update_size();
+        }
+    }
+
+    fn update_size(&self) -> usize {
+        self.batch_size * self.accumulate
+    }
+
+    pub fn updates_per_epoch(&self) -> u64 {
+        self.examples.div_ceil(self.update_size()) as u64
+    }
+
+    pub fn total_updates(&self) -> u64 {
+        self.updates_per_epoch() * self.epochs
+    }
+
+    /// Whether the rate at an update depends on how many epochs there are to be.
+    pub fn depends_on_epochs(&self) -> bool {
+        self.decay != Decay::None || self.warmup_fraction > 0.0
+    }
+
+    /// The rate of an update, counted from 0. A timing run that outlasts the schedule starts it again.
+    pub fn rate(&self, update: u64) -> f64 {
+        let total = self.total_updates() as f64;
+        let (update, warmup) = (
+            update as f64 % total,
+            (self.warmup_fraction * total).round(),
+        );
+        if update < warmup {
+            return self.peak_rate * (update + 1.0) / warmup;
+        }
+        let factor = match &self.decay {
+            Decay::None => 1.0,
+            Decay::Linear => 1.0 - update / total,
+            Decay::Cosine => 0.5 * (1.0 + (PI * (update - warmup) / (total - warmup)).cos()),
+            Decay::Steps(marks) => marks
+                .iter()
+                .filter(|&mark| update >= (mark * total).round())
+                .map(|_| 0.1)
+                .product(),
+        };
+        self.peak_rate * factor
+    }
+
+    /// The batches of each update, from `first` (counted over the whole run) to its epoch's end.
+    pub fn rest_of_epoch<'a, W: Workload>(
+        &self,
+        workload: &'a W,
+        first: u64,
+    ) -> BatchIterator<'a, Vec<W::Batch>> {
+        let per_epoch = self.updates_per_epoch();
+        let start = (first % per_epoch) as usize * self.update_size();
+        let (positions, accumulate) = (
+            Batches::new(start..self.examples, self.batch_size),
+            self.accumulate,
+        );
+        // Lazily, so that an epoch's shuffling and sampling count as its first wait for data.
+        let opened =
+            std::iter::once_with(move || workload.train_batches(first / per_epoch, positions));
+        let mut batches = opened.flat_map(|batches| {
+            batches.unwrap_or_else(|error| Box::new(std::iter::once(Err(error))))
+        });
+        Box::new(std::iter::from_fn(move || {
+            let update: Result<Vec<_>> = batches.by_ref().take(accumulate).collect();
+            update
+                .map(|update| Some(update).filter(|update| !update.is_empty()))
+                .transpose()
+        }))
+    }
+
+    /// Epoch after epoch, without end.
+    pub fn endless<'a, W: Workload>(&self, workload: &'a W) -> BatchIterator<'a, Vec<W::Batch>> {
+        let plan = self.clone();
+        Box::new(
+            (0..).flat_map(move |epoch| {
+                plan.rest_of_epoch(workload, epoch * plan.updates_per_epoch())
+            }),
+        )
+    }
+
+    pub fn first_batch<W: Workload>(&self, workload: &W) -> Result<W::Batch> {
+        let positions = Batches::new(0..self.batch_size.min(self.examples), self.batch_size);
+        let first = workload.train_batches(0, positions)?.next();
+        first.unwrap_or_else(|| Err(Error::usage("the data holds no example; give other --data")))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn rates(warmup_fraction: f64, decay: Decay) -> Vec<f64> {
+        let plan = Plan {
+            examples: 19,
+            batch_size: 2,
+            accumulate: 2,
+            epochs: 2,
+            peak_rate: 100.0,
+            warmup_fraction,
+            decay,
+        };
+        (0..10).map(|update| plan.rate(update).round()).collect()
+    }
+
+    #[test]
+    fn rates_follow_their_recipes() {
+        assert_eq!(
+            rates(0.2, Decay::Linear),
+            [50., 100., 80., 70., 60., 50., 40., 30., 20., 10.]
+        );
+        assert_eq!(
+            rates(0.4, Decay::Cosine),
+            [25., 50., 75., 100., 100., 93., 75., 50., 25., 7.]
+        );
+        assert_eq!(
+            rates(0.0, Decay::Steps(vec![0.3, 0.8])),
+            [100., 100., 100., 10., 10., 10., 10., 10., 1., 1.]
+        );
+    }
+
+    #[test]
+    fn batches_cover_each_position_once() {
+        assert_eq!(
+            Batches::new(2..9, 3).collect::<Vec<_>>(),
+            [2..5, 5..8, 8..9]
+        );
+        assert_eq!(Batches::new(0..6, 3).collect::<Vec<_>>(), [0..3, 3..6]);
+    }
+}

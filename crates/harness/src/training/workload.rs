@@ -1,0 +1,115 @@
+//! What a model workload tells the harness.
+
+use super::{Batches, Decay, Predictor};
+use burn::{
+    module::Module,
+    tensor::{Device, Tensor},
+};
+use burnmark_core::{
+    Result,
+    record::{self, Metrics},
+    timing::Work,
+};
+use burnmark_ops::{Ops, optimizer::OptimizerConfig, parameters::Arrays};
+use std::path::Path;
+
+pub type BatchIterator<'a, B> = Box<dyn Iterator<Item = Result<B>> + 'a>;
+
+/// Lower bounds on a model's size, in values.
+#[derive(Clone, Copy, Debug)]
+pub struct Footprint {
+    pub parameters: f64,
+    /// What the backward pass keeps of one example.
+    pub saved_activations: f64,
+    /// What one example takes at the widest point of the forward pass.
+    pub largest_activation: f64,
+}
+
+/// The quality of a model on one split.
+pub struct Scores {
+    pub examples: u64,
+    pub metrics: Metrics,
+}
+
+pub trait Workload: Sized {
+    type Model: Module;
+    /// Examples on the host.
+    type Batch;
+    /// The same on the device.
+    type Input;
+
+    /// What an example is called: `samples`, `images` or `sequences`.
+    const UNIT: &'static str;
+
+    fn data(&self) -> record::Data;
+
+    /// The initial weights. They come from the host, and are the same at every call.
+    fn model(&self, device: &Device) -> Result<Self::Model>;
+
+    fn optimizer(&self) -> OptimizerConfig;
+
+    fn decay(&self) -> Decay {
+        Decay::None
+    }
+
+    fn train_examples(&self) -> usize;
+
+    /// One batch for each range of positions in the order of `epoch`, which counts from 0.
+    /// That order, and all that is random in an example, depends on the seed and `epoch` alone.
+    fn train_batches(
+        &self,
+        epoch: u64,
+        positions: Batches,
+    ) -> Result<BatchIterator<'_, Self::Batch>>;
+
+    /// The batch's examples as `units`, and the operations of one forward pass.
+    fn work(&self, batch: &Self::Batch) -> Work;
+
+    /// Some of a batch's examples, for the check.
+    fn select(&self, batch: &Self::Batch, rows: &[usize]) -> Self::Batch;
+
+    fn upload(&self, batch: &Self::Batch, device: &Device) -> Self::Input;
+
+    /// One row of f32 outputs for each example. A model on an autodiff device is in training.
+    fn forward(&self, model: &Self::Model, input: &Self::Input, ops: &Ops) -> Tensor<2>;
+
+    /// The mean over the batch.
+    fn loss(&self, outputs: Tensor<2>, input: &Self::Input, ops: &Ops) -> Tensor<1>;
+
+    /// The splits to evaluate. The first decides the best snapshot and the target.
+    fn splits(&self) -> Vec<String>;
+
+    /// Scores every example of a split exactly once.
+    fn evaluate(&self, split: &str, predictor: &mut Predictor<'_, '_, Self>) -> Result<Scores>;
+
+    /// What `--target` refers to. Higher is better, but for `loss`.
+    fn main_metric(&self) -> &'static str;
+
+    /// Ranks snapshots: the highest is the best.
+    fn merit(&self, metrics: &Metrics) -> Option<f64> {
+        let value = (*metrics.get(self.main_metric())?)?;
+        Some(if self.main_metric() == "loss" {
+            -value
+        } else {
+            value
+        })
+    }
+
+    /// Adds files of the workload's own for a new best model to the checkpoints' folder.
+    fn save_best(&self, _model: &Self::Model, _folder: &Path) -> Result<()> {
+        Ok(())
+    }
+
+    /// Comes last in `fit`, with the best weights, and in `eval`: for predictions and exports.
+    fn finish(&self, _predictor: &mut Predictor<'_, '_, Self>) -> Result<()> {
+        Ok(())
+    }
+
+    /// What the twin needs to build the same model, beyond the settings.
+    fn export_config(&self) -> serde_json::Value {
+        serde_json::Value::Null
+    }
+
+    /// The batch as the twin reads it.
+    fn export_batch(&self, batch: &Self::Batch) -> Arrays;
+}
