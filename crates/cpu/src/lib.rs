@@ -1,9 +1,9 @@
 //! Threaded vector kernels on plain slices.
 
 pub mod attention;
+pub mod conv;
 pub mod dropout;
 pub mod embedding;
-pub mod conv;
 mod feed_forward;
 pub mod gelu;
 pub mod gemm;

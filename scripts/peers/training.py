@@ -1,0 +1,189 @@
+"""Times a model's PyTorch twin, or holds Burnmark's results to it."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NoReturn
+
+import harness
+import numpy as np
+import torch
+from harness import Array, Run, RunError, relative_error
+from timing import Phases, Work, measure
+from torch import Tensor, nn
+from torch_device import DTYPES, open_device, synchronize
+
+Batch = dict[str, Tensor]
+
+# Outputs are logits, so anything much smaller than this is as good as 0.
+OUTPUT_FLOOR = 1e-3
+
+
+@dataclass
+class Twin:
+    """A model workload in PyTorch."""
+
+    # Makes the model from the exported weights, with dropout only if the last argument is true.
+    build: Callable[[Run, dict[str, Tensor], bool], nn.Module]
+    # One row of outputs for each example.
+    forward: Callable[[nn.Module, Batch], Tensor]
+    # The mean loss of those outputs.
+    loss: Callable[[Tensor, Batch], Tensor]
+
+
+def _tensors(run: Run, name: str) -> dict[str, Tensor]:
+    """An exported file, with integers in the width that PyTorch's indexing wants."""
+    tensors = {key: torch.from_numpy(array) for key, array in run.arrays(name).items()}
+    return {key: tensor if tensor.is_floating_point() else tensor.long() for key, tensor in tensors.items()}
+
+
+class Replay:
+    """The twin's model and optimizer, and the exported steps, which it goes round."""
+
+    def __init__(self, twin: Twin, run: Run, dropout: bool) -> None:
+        self.twin, self.run, self.device = twin, run, open_device(run)
+        self.phases = Phases(enabled=self.device.type == "cpu")
+        self.model = twin.build(run, _tensors(run, "weights"), dropout).to(self.device)
+        self.steps: dict[int, dict[int, Batch]] = defaultdict(lambda: defaultdict(dict))
+        for key, tensor in _tensors(run, "batches").items():
+            step, index, name = key.split("/")
+            self.steps[int(step)][int(index)][name] = tensor.pin_memory() if run.backend == "cuda" else tensor
+        self.dtype = DTYPES[run.settings["precision"]]
+        self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.dtype == torch.float16)
+        self.optimizer = self._optimizer()
+        self.pending: list[Tensor] = []
+
+    def _optimizer(self) -> torch.optim.Optimizer:
+        config = self.run.details["optimizer"]
+        rule, groups = config["rule"], defaultdict(list)
+        for weight in self.model.parameters():
+            groups[config["weight_decay"] if weight.dim() > 1 or config["decay_vectors"] else 0.0].append(weight)
+        by_decay = [{"params": weights, "weight_decay": decay} for decay, weights in groups.items()]
+        if rule["name"] == "sgd":
+            return torch.optim.SGD(by_decay, momentum=rule["momentum"], fused=True)
+        return torch.optim.AdamW(by_decay, betas=tuple(rule["betas"]), eps=rule["epsilon"], fused=True)
+
+    def work(self, step: int) -> Work:
+        return Work(**self.run.details["steps"][step % len(self.steps)]["work"])
+
+    def _outputs(self, step: int, index: int) -> tuple[Tensor, Batch]:
+        host = self.steps[step % len(self.steps)][index]
+        batch = {name: tensor.to(self.device, non_blocking=True) for name, tensor in host.items()}
+        self.phases.end("upload")
+        with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):
+            outputs = self.twin.forward(self.model, batch).float()
+        self.phases.end("forward")
+        return outputs, batch
+
+    @torch.inference_mode()
+    def infer(self, step: int) -> None:
+        self.pending.append(self._outputs(step, 0)[0])
+
+    def read_outputs(self) -> None:
+        while self.pending:
+            self.pending.pop().cpu()
+
+    def first_outputs(self) -> Array:
+        self.model.eval()
+        self.infer(0)
+        return self.pending.pop().cpu().numpy()
+
+    def differentiate(self, step: int) -> None:
+        sizes = self.run.details["steps"][step % len(self.steps)]["batch_sizes"]
+        losses = []
+        for index, size in enumerate(sizes):
+            loss = self.twin.loss(*self._outputs(step, index))
+            if len(sizes) > 1:
+                loss = loss * (size / sum(sizes))
+            losses.append(loss.detach())
+            self.phases.end("loss")
+            torch.autograd.backward(self.scaler.scale(loss))
+            self.phases.end("backward")
+        self.pending.append(sum(losses[1:], losses[0]))
+
+    def update(self, step: int) -> None:
+        rates, clip_norm = self.run.details["rates"], self.run.details["optimizer"]["clip_norm"]
+        for group in self.optimizer.param_groups:
+            group["lr"] = rates[step % len(rates)]
+        if clip_norm:
+            self.scaler.unscale_(self.optimizer)
+            nn.utils.clip_grad_norm_(self.model.parameters(), clip_norm, foreach=True)
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        self.optimizer.zero_grad()
+        self.phases.end("update")
+
+    def train(self, step: int) -> None:
+        self.differentiate(step)
+        self.update(step)
+
+    def read_loss(self) -> float:
+        losses = [self.pending.pop().item() for _ in range(len(self.pending))]
+        synchronize(self.device)
+        return sum(losses) / len(losses)
+
+
+def _benchmark(twin: Twin, run: Run) -> None:
+    mode = run.settings["mode"]
+    replay = Replay(twin, run, dropout=True)
+    replay.model.train(mode == "train")
+    if mode == "train":
+        measure(run, mode, run.details["unit"], replay.work, replay.train, replay.read_loss, replay.phases)
+    else:
+        measure(run, mode, run.details["unit"], replay.work, replay.infer, replay.read_outputs, replay.phases)
+
+    def error() -> float:
+        replay.model = twin.build(run, _tensors(run, "weights"), False).to(replay.device)
+        outputs = replay.first_outputs()[run.details["reference_rows"]]
+        return relative_error(outputs, run.arrays("reference")["outputs"], OUTPUT_FLOOR)
+
+    run.check("outputs against cpu stock f32", error, run.tolerances["output"])
+
+
+def _root_mean_square(arrays: dict[str, Array]) -> float:
+    squares = sum(float(np.square(array, dtype=np.float64).sum()) for array in arrays.values())
+    return math.sqrt(squares / sum(array.size for array in arrays.values()))
+
+
+def _parity(twin: Twin, run: Run) -> None:
+    """Compares outputs, losses, the first gradients, and what the updates add to each weight."""
+    if not (run.export / "results.safetensors").exists():
+        raise RunError("input", f"{run.export} holds no results; make it with --export-updates")
+    ours, initial, tolerances = run.arrays("results"), run.arrays("weights"), run.tolerances
+    replay = Replay(twin, run, dropout=False)
+    errors = {"outputs": (relative_error(ours["outputs"], replay.first_outputs(), OUTPUT_FLOOR), tolerances["output"])}
+
+    replay.model.train()
+    losses, gradients = [], {}
+    for step in range(len(ours["losses"])):
+        replay.differentiate(step)
+        if step == 0:
+            scale, weights = replay.scaler.get_scale(), replay.model.named_parameters()
+            gradients = {name: it.grad.cpu().numpy() / scale for name, it in weights if it.grad is not None}
+        replay.update(step)
+        losses.append(replay.read_loss())
+    errors["losses"] = (relative_error(ours["losses"], np.array(losses)), tolerances["output"])
+
+    final = replay.model.state_dict()
+    changes = {name: final[name].cpu().numpy() - array for name, array in initial.items()}
+    ours.update({f"change/{name}": ours[f"weight/{name}"] - array for name, array in initial.items()})
+    # A change comes from gradients, so it has their tolerance.
+    floors = {
+        "gradient": (gradients, tolerances["gradient_floor"] * _root_mean_square(gradients)),
+        "change": (changes, _root_mean_square({name: changes[name] for name in gradients})),
+    }
+    for kind, (expected, floor) in floors.items():
+        for name, array in expected.items():
+            actual = ours.get(f"{kind}/{name}", np.empty(0))
+            errors[f"{kind} of {name}"] = (relative_error(actual, array, floor), tolerances["gradient"])
+
+    for subject, (error, tolerance) in errors.items():
+        print(f"{error:.1e} of {tolerance:.0e}  {subject}")
+    wrong = [subject for subject, (error, tolerance) in errors.items() if not error <= tolerance]
+    if wrong:
+        raise RunError("wrong_result", f"Burnmark differs from PyTorch in: {', '.join(wrong)}")
+
+
+def main(twin: Twin) -> NoReturn:
+    harness.main(lambda run: _benchmark(twin, run), parity=lambda run: _parity(twin, run))
