@@ -1,2 +1,56 @@
-//! Runs suites, compares runs and writes reports.
-fn main() {}
+//! The `burnmark` command.
+
+use burnmark::{compare, report, run, twins};
+use burnmark_core::Result;
+use clap::{CommandFactory, Parser, Subcommand};
+use std::process::ExitCode;
+
+/// Runs Burnmark's suites, compares runs and writes reports.
+#[derive(Parser)]
+#[command(version, arg_required_else_help = true)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Option<Command>,
+    /// Print the completion script for a shell
+    #[arg(long, value_name = "SHELL", exclusive = true)]
+    completions: Option<clap_complete::Shell>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a suite, print its tables and write report.html
+    Run(run::Options),
+    /// Say whether B is faster than A, and how sure that is
+    Compare(compare::Options),
+    /// Turn records into tables or a page
+    Report(report::Options),
+    /// Install the Python libraries that the PyTorch, NumPy and numba twins need
+    InstallTwins,
+}
+
+fn main() -> ExitCode {
+    let code = execute(Arguments::parse()).unwrap_or_else(|error| {
+        burnmark::tell(&format!("error: {error}"));
+        error.kind.exit_code()
+    });
+    ExitCode::from(code)
+}
+
+fn execute(arguments: Arguments) -> Result<u8> {
+    if let Some(shell) = arguments.completions {
+        let mut script = Vec::new();
+        clap_complete::generate(shell, &mut Arguments::command(), "burnmark", &mut script);
+        burnmark::print(&String::from_utf8_lossy(&script))?;
+    }
+    match arguments.command {
+        Some(Command::Run(options)) => return run::main(&options),
+        Some(Command::Compare(options)) => return compare::main(&options),
+        Some(Command::Report(options)) => report::main(&options)?,
+        Some(Command::InstallTwins) => {
+            let python = twins::install()?;
+            burnmark::tell(&format!("the twins will run on {}", python.display()));
+        }
+        None => {}
+    }
+    Ok(0)
+}

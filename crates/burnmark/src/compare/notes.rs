@@ -1,0 +1,134 @@
+//! What a reader should know about a pair besides its ratio.
+
+use crate::{
+    flags::{self, Role},
+    results::{Cell, Series},
+    statistics::{Estimate, Verdict},
+    units,
+};
+use burnmark_core::record::Record;
+use std::collections::BTreeSet;
+
+/// Something that is not the same on both sides.
+pub struct Difference {
+    pub text: String,
+    /// Whether the two did different work, or on different machines, so that neither regressed.
+    pub voids_gate: bool,
+}
+
+pub fn differences(a: &Series, b: &Series) -> Vec<Difference> {
+    let mut found = Vec::new();
+    let mut note = |what: &str, a: Option<String>, b: Option<String>, voids_gate| {
+        if let (Some(a), Some(b)) = (a, b)
+            && a != b
+        {
+            let text = format!("{what} differs: {a} in A, {b} in B");
+            found.push(Difference { text, voids_gate });
+        }
+    };
+    let name = |series: &Series| Some(series.name().to_owned());
+    note("the measurement", name(a), name(b), true);
+
+    let (a, b) = (a.cell, b.cell);
+    let settings = [a.settings(), b.settings()];
+    let all: BTreeSet<_> = settings.iter().flat_map(|side| side.keys()).collect();
+    for flag in all.into_iter().filter(|flag| !a.origin.contains_key(*flag)) {
+        let value = |cell: &Cell, side: usize| {
+            let unstated = match flag.as_str() {
+                flags::PRECISION => Some("f32".to_owned()),
+                // A setting that one version does not have is no difference.
+                _ => (cell.record().settings.get(flag)).map(|value| value.to_string()),
+            };
+            settings[side].get(flag).cloned().or(unstated)
+        };
+        let voids_gate = match flags::role(flag) {
+            Role::Incidental | Role::Contender => continue,
+            // The data's fingerprint speaks for its path.
+            Role::Task if flag == "data" => continue,
+            Role::Task => true,
+            Role::Setting => flag == flags::BATCH_SIZE,
+        };
+        note(&flags::spelled(flag), value(a, 0), value(b, 1), voids_gate);
+    }
+
+    let fingerprint = |cell: &Cell| Some(cell.record().data.as_ref()?.fingerprint.clone());
+    let same_content = a.is_synthetic() == b.is_synthetic() && fingerprint(a) == fingerprint(b);
+    let same_backend = a.backend() == b.backend();
+    let origins = [
+        ("the data", flags::DATA_SET, !same_content, true),
+        ("the machine", flags::MACHINE, true, true),
+        ("the device", flags::DEVICE_NAME, true, same_backend),
+        ("the commit", flags::COMMIT, true, false),
+        ("Burn", flags::BURN, true, false),
+    ];
+    for (what, field, _, voids_gate) in origins.into_iter().filter(|origin| origin.2) {
+        let value = |cell: &Cell| cell.origin.get(field).cloned();
+        note(what, value(a), value(b), voids_gate);
+    }
+    let mut fact = |what: &str, read: fn(&Record) -> Option<String>| {
+        note(what, read(a.record()), read(b.record()), false);
+    };
+    fact("the core count", |r| Some(r.environment.cores?.to_string()));
+    fact("the system", |r| r.environment.os.clone());
+    if same_backend {
+        fact("the driver", |r| r.device.as_ref()?.driver.clone());
+    }
+    found
+}
+
+/// Whether some of each side's runs fell between the other's.
+fn are_interleaved(a: &Series, b: &Series) -> bool {
+    let span = |series: &Series| {
+        let starts = series
+            .records()
+            .map(|record| record.started_at.parse().ok());
+        let starts: Vec<jiff::Timestamp> = starts.collect::<Option<_>>()?;
+        Some((*starts.iter().min()?, *starts.iter().max()?))
+    };
+    let overlap = |((a_first, a_last), (b_first, b_last))| a_first < b_last && b_first < a_last;
+    !a.paired_ratios(b).is_empty() || span(a).zip(span(b)).is_some_and(overlap)
+}
+
+/// Remarks on a pair, of which there are `cells` in all.
+pub fn remarks(a: &Series, b: &Series, estimate: &Estimate, cells: usize) -> Vec<String> {
+    let mut remarks: Vec<_> = differences(a, b).into_iter().map(|d| d.text).collect();
+    for (side, series) in [("A", a), ("B", b)] {
+        let marks = series.cell.marks().into_iter();
+        remarks.extend(marks.map(|mark| format!("{side}: {mark}")));
+    }
+    match estimate.corrected_interval(cells) {
+        None => remarks.push("one run on a side gives no interval; repeat each five times".into()),
+        Some((low, high)) => {
+            let is_called = matches!(estimate.verdict(), Verdict::Faster | Verdict::Slower);
+            if is_called && (low..=high).contains(&1.0) {
+                remarks.push(format!("among {cells} cells, this verdict could be chance"));
+            }
+            if !are_interleaved(a, b) {
+                remarks.push(
+                    "the runs were not interleaved, so the machine's drift counts as a \
+                     difference; run both in one suite"
+                        .into(),
+                );
+            }
+        }
+    }
+    remarks
+}
+
+/// The phase that accounts for most of a verdict of faster or slower.
+pub fn phase_that_moved(a: &Series, b: &Series, estimate: &Estimate) -> Option<String> {
+    let direction = match estimate.verdict() {
+        Verdict::Slower => 1.0,
+        Verdict::Faster => -1.0,
+        Verdict::Same | Verdict::Inconclusive => return None,
+    };
+    let later = b.phases_ms();
+    let shared = a.phases_ms().into_iter().filter_map(|(name, before)| {
+        let after = later.iter().find(|phase| phase.0 == name)?.1;
+        Some((direction * (after - before), name, before, after))
+    });
+    let moved = shared.filter(|phase| phase.0 > 0.0);
+    let (_, name, before, after) = moved.max_by(|x, y| x.0.total_cmp(&y.0))?;
+    let [before, after] = [before, after].map(units::milliseconds);
+    Some(format!("{name}: {before} to {after}"))
+}

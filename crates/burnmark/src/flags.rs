@@ -1,0 +1,66 @@
+//! What each flag means to a table: whether it changes the task, how the task is run, or neither.
+
+use std::collections::BTreeMap;
+
+/// Values by flag name, with underscores as in a record's settings.
+pub type Flags = BTreeMap<String, String>;
+
+pub const WORKLOAD: &str = "workload";
+pub const BACKEND: &str = "backend";
+pub const IMPLEMENTATION: &str = "implementation";
+pub const VARIANT: &str = "variant";
+pub const BUILD: &str = "build";
+pub const MODE: &str = "mode";
+pub const BATCH_SIZE: &str = "batch_size";
+pub const PRECISION: &str = "precision";
+
+// Facts about a run that no flag gives, and that can still tell two cells apart.
+pub const MACHINE: &str = "machine";
+pub const DEVICE_NAME: &str = "device_name";
+pub const DATA_SET: &str = "data_set";
+pub const COMMIT: &str = "commit";
+pub const BURN: &str = "burn";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// Changes what is computed, so that speeds no longer compete.
+    Task,
+    /// A way to run the task that someone might choose for its speed.
+    Setting,
+    /// Who does the work: a column of the matrix.
+    Contender,
+    /// Changes how long a run lasts or what it writes. Such runs are pooled, unless it is an axis.
+    Incidental,
+}
+
+pub fn role(flag: &str) -> Role {
+    match flag {
+        BACKEND | IMPLEMENTATION | VARIANT | BUILD | "device" => Role::Contender,
+        DEVICE_NAME | COMMIT | BURN => Role::Contender,
+        BATCH_SIZE | PRECISION | "threads" | "workers" | "accumulate" | "global_batch_size"
+        | "pipelined" | "ranks" | "compress" => Role::Setting,
+        "steps" | "seconds" | "warmup_steps" | "seed" | "out" | "json" | "log" | "trace"
+        | "trace_layers" | "profile_steps" | "no_check" | "checkpoint_dir" | "resume" | "image" => {
+            Role::Incidental
+        }
+        _ => Role::Task,
+    }
+}
+
+/// Whether stating this value is the same as leaving the flag out, in every workload.
+pub fn is_default(flag: &str, value: &str) -> bool {
+    matches!(
+        (flag, value),
+        (_, "false") | (PRECISION, "f32") | ("device", "0") | ("ranks" | "accumulate", "1")
+    )
+}
+
+/// The name under which `--batch-size`, `batch-size` and `batch_size` are one flag.
+pub fn canonical(flag: &str) -> String {
+    flag.trim().trim_start_matches('-').replace('-', "_")
+}
+
+/// A flag's name as it is typed, without the leading dashes.
+pub fn spelled(flag: &str) -> String {
+    flag.replace('_', "-")
+}

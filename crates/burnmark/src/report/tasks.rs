@@ -1,0 +1,269 @@
+//! Cells arranged as every report shows them: by task, then by setting.
+
+use crate::{
+    flags::{self, Flags, Role},
+    results::{Cell, Results, Series, naming},
+    units,
+};
+
+/// One piece of work, on one machine, at which settings and implementations compete.
+pub struct Task<'a> {
+    /// `bert-glue train`.
+    pub title: String,
+    /// `base, length 128`.
+    pub shape: String,
+    /// `synthetic data`, or a data set's name.
+    pub data: String,
+    pub is_synthetic: bool,
+    pub entries: Vec<Entry<'a>>,
+}
+
+/// A cell's part in a task.
+pub struct Entry<'a> {
+    pub cell: &'a Cell,
+    /// `batch 8, f16`.
+    pub setting: String,
+    /// None where it has no score.
+    pub series: Option<Series<'a>>,
+}
+
+/// An entry that has a score.
+#[derive(Clone, Copy)]
+pub struct Scored<'a> {
+    pub setting: &'a str,
+    pub series: &'a Series<'a>,
+}
+
+fn part(cell: &Cell, wanted: impl Fn(Role) -> bool) -> Flags {
+    let mut flags = cell.identity.clone();
+    flags.retain(|flag, _| wanted(flags::role(flag)));
+    flags
+}
+
+pub fn arrange(results: &Results) -> Vec<Task<'_>> {
+    let machine = |cell: &Cell| cell.origin.get(flags::MACHINE).cloned();
+    let machines = crate::group_by(&results.cells, |cell| machine(cell));
+    let several = machines.iter().filter(|group| group.0.is_some()).count() > 1;
+    let kind = |cell: &&Cell| (machine(cell), cell.workload().to_owned());
+    let mut tasks = Vec::new();
+    for ((machine, _), namesakes) in crate::group_by(&results.cells, kind) {
+        let task_flags = |cell: &&Cell| part(cell, |role| role == Role::Task);
+        for (_, cells) in crate::group_by(namesakes.iter().copied(), task_flags) {
+            let speaker = cells.iter().find(|cell| cell.is_ok()).unwrap_or(&cells[0]);
+            let shape = shape(speaker, &namesakes);
+            let place = machine.clone().filter(|_| several).unwrap_or_default();
+            tasks.extend(measurements(
+                &cells,
+                speaker,
+                &naming::joined([shape, place], ", "),
+            ));
+        }
+    }
+    tasks
+}
+
+/// The notable flags of a cell's task, and any that set it apart from a task of the same name.
+fn shape(cell: &Cell, namesakes: &[&Cell]) -> String {
+    if !cell.is_ok() && cell.record().suite.is_some() {
+        // It may know only what its suite said, and then looks like no other.
+        let stated = cell.identity.keys().map(String::as_str).collect();
+        return naming::describe(cell, Role::Task, &stated);
+    }
+    let name = |cell: &Cell| {
+        let notable = naming::describe(cell, Role::Task, &Default::default());
+        (cell.value(flags::MODE), notable, naming::data(cell))
+    };
+    let own_name = name(cell);
+    let alike = namesakes.iter().filter(|other| name(other) == own_name);
+    naming::describe(cell, Role::Task, &naming::varying(alike.copied()))
+}
+
+/// One task for each measurement that the cells have.
+fn measurements<'a>(cells: &[&'a Cell], speaker: &Cell, shape: &str) -> Vec<Task<'a>> {
+    let varying = naming::varying(cells.iter().copied());
+    let all = cells.iter().flat_map(|cell| cell.series());
+    let groups = crate::group_by(all, |series| series.name());
+    let mut names: Vec<_> = groups.into_iter().map(|group| Some(group.0)).collect();
+    if names.is_empty() {
+        names.push(None);
+    }
+    // A cell that failed early may not know its defaults, and belongs beside those that do.
+    let setting = |cell: &Cell| {
+        let stated = |cell: &Cell| part(cell, |r| matches!(r, Role::Setting | Role::Incidental));
+        let peer = cells
+            .iter()
+            .find(|c| c.is_ok() && stated(c) == stated(cell));
+        naming::describe(peer.unwrap_or(&cell), Role::Setting, &varying)
+    };
+    let task = |name: Option<&str>| {
+        let entry = |&cell: &&'a Cell| Entry {
+            cell,
+            setting: setting(cell),
+            series: cell.series().into_iter().find(|s| Some(s.name()) == name),
+        };
+        Task {
+            title: naming::title(speaker, name),
+            shape: shape.to_owned(),
+            data: naming::data(speaker),
+            is_synthetic: speaker.is_synthetic(),
+            entries: cells.iter().map(entry).collect(),
+        }
+    };
+    names.into_iter().map(task).collect()
+}
+
+impl<'a> Task<'a> {
+    /// `bert-glue train, base, length 128, synthetic data`.
+    pub fn name(&self) -> String {
+        naming::joined(
+            [&self.title, &self.shape, &self.data].map(String::clone),
+            ", ",
+        )
+    }
+
+    pub fn scored(&self) -> impl Iterator<Item = Scored<'_>> + Clone {
+        self.entries.iter().filter_map(Entry::scored)
+    }
+
+    /// The fastest of Burn's entries that passed its check. A real device beats a software one.
+    pub fn fastest(&self) -> Option<Scored<'_>> {
+        let ours = self.passing().filter(|entry| !entry.cell().is_twin());
+        let real = ours.clone().filter(|entry| !entry.cell().is_software());
+        fastest(real).or_else(|| fastest(ours))
+    }
+
+    fn passing(&self) -> impl Iterator<Item = Scored<'_>> + Clone {
+        self.scored().filter(|entry| entry.cell().is_passing())
+    }
+
+    /// The twins at the same setting on the same device, fastest first.
+    pub fn twins_of(&self, entry: Scored) -> Vec<Scored<'_>> {
+        let is_rival = |twin: &Scored| {
+            twin.cell().is_twin()
+                && twin.setting == entry.setting
+                && twin.cell().shares_device_with(entry.cell())
+        };
+        let comparable = entry.cell().is_passing() && !entry.cell().is_twin();
+        let mut twins = Vec::from_iter(self.passing().filter(|twin| comparable && is_rival(twin)));
+        twins.sort_by(|a, b| b.series.throughput().total_cmp(&a.series.throughput()));
+        twins
+    }
+
+    /// Stock Burn at the same setting, backend and build, for an entry that is not stock itself.
+    pub fn stock_of(&self, entry: Scored) -> Option<Scored<'_>> {
+        let place = |entry: &Scored| {
+            let build = entry.cell().identity.get(flags::BUILD).cloned();
+            (
+                entry.setting.to_owned(),
+                naming::backend(entry.cell()),
+                build,
+            )
+        };
+        let is_stock = |entry: &Scored| entry.cell().implementation() == "stock";
+        (self.passing().filter(is_stock))
+            .find(|stock| !is_stock(&entry) && place(stock) == place(&entry))
+    }
+
+    /// The matrix's rows: the entries of each setting and backend.
+    pub fn rows(&self) -> Vec<((&str, String), Vec<&Entry<'a>>)> {
+        crate::group_by(&self.entries, |entry| {
+            (entry.setting.as_str(), naming::backend(entry.cell))
+        })
+    }
+}
+
+/// The matrix's columns, for one task or many.
+pub fn implementations<'a>(tasks: impl IntoIterator<Item = &'a Task<'a>>) -> Vec<String> {
+    let entries = tasks.into_iter().flat_map(|task| &task.entries);
+    let place = |e: &Entry| {
+        (
+            naming::rank(e.cell.implementation()),
+            naming::implementation(e.cell),
+        )
+    };
+    let sorted: std::collections::BTreeSet<_> = entries.map(place).collect();
+    sorted.into_iter().map(|place| place.1).collect()
+}
+
+fn fastest<'a>(entries: impl Iterator<Item = Scored<'a>>) -> Option<Scored<'a>> {
+    entries.max_by(|a, b| a.series.throughput().total_cmp(&b.series.throughput()))
+}
+
+impl Entry<'_> {
+    pub fn scored(&self) -> Option<Scored<'_>> {
+        Some(Scored {
+            setting: &self.setting,
+            series: self.series.as_ref()?,
+        })
+    }
+
+    /// `cuda tuned, batch 8, f16`.
+    pub fn name(&self) -> String {
+        naming::joined([naming::contender(self.cell), self.setting.clone()], ", ")
+    }
+
+    pub fn marked_name(&self) -> String {
+        naming::marked(self.name(), &self.cell.marks())
+    }
+}
+
+impl<'a> Scored<'a> {
+    pub fn cell(self) -> &'a Cell {
+        self.series.cell
+    }
+
+    pub fn name(self) -> String {
+        naming::joined(
+            [naming::contender(self.cell()), self.setting.to_owned()],
+            ", ",
+        )
+    }
+
+    pub fn marked_name(self) -> String {
+        naming::marked(self.name(), &self.cell().marks())
+    }
+
+    pub fn rate(self) -> String {
+        units::rate(self.series.throughput(), self.series.unit())
+    }
+
+    /// `±2.1%, 5 runs`.
+    pub fn certainty(self) -> String {
+        let spread = self
+            .series
+            .spread()
+            .map(|s| format!("±{}", units::percent(s)));
+        let runs = units::counted(self.series.throughputs().len(), "run");
+        naming::joined([spread.unwrap_or_default(), runs], ", ")
+    }
+
+    /// The peak on the device where that is known, else on the host.
+    pub fn memory(self) -> Option<String> {
+        let peak = |on_device: bool| {
+            let bytes = self.cell().median(|record| {
+                let memory = &record.memory;
+                let bytes = if on_device {
+                    memory.peak_device_bytes
+                } else {
+                    memory.peak_host_bytes
+                };
+                Some(bytes? as f64)
+            });
+            bytes.map(units::bytes)
+        };
+        match self.cell().backend() {
+            "cpu" => peak(false),
+            _ => (peak(true).map(|size| size + " on the device"))
+                .or_else(|| Some(peak(false)? + " on the host")),
+        }
+    }
+}
+
+/// A twin's name as its makers write it.
+pub fn twin_name(twin: Scored<'_>) -> &str {
+    match twin.cell().implementation() {
+        "pytorch" => "PyTorch",
+        "numpy" => "NumPy",
+        other => other,
+    }
+}

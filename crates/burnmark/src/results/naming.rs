@@ -1,0 +1,152 @@
+//! Short names for cells: the flags that people expect to see, and any that tell two cells apart.
+
+use super::Cell;
+use crate::flags::{self, BACKEND, BATCH_SIZE, IMPLEMENTATION, MODE, PRECISION, Role, WORKLOAD};
+use std::collections::BTreeSet;
+
+/// Shown whenever they have a value, in this order.
+const NOTABLE: [&str; 13] = [
+    "model",
+    "task",
+    "seq_length",
+    "image_size",
+    "width",
+    "height",
+    "iterations",
+    BATCH_SIZE,
+    PRECISION,
+    "workers",
+    "ranks",
+    "accumulate",
+    "pipelined",
+];
+
+/// The flags whose values are not the same in all of `cells`.
+pub fn varying<'a>(cells: impl IntoIterator<Item = &'a Cell>) -> BTreeSet<&'a str> {
+    let cells: Vec<_> = cells.into_iter().collect();
+    let stated = cells.iter().flat_map(|cell| cell.identity.keys());
+    let mut flags: BTreeSet<&str> = stated.map(String::as_str).collect();
+    flags.retain(|flag| {
+        cells
+            .iter()
+            .any(|cell| cell.value(flag) != cells[0].value(flag))
+    });
+    flags
+}
+
+/// The cell's notable and varying flags of one role: `base, length 128`, or `batch 8, f16`.
+pub fn describe(cell: &Cell, role: Role, varying: &BTreeSet<&str>) -> String {
+    // These appear in a title, or as a measurement's name.
+    let elsewhere = |flag: &str| match flag {
+        WORKLOAD | MODE | "data" => true,
+        "size" => cell.is_ok(),
+        _ => NOTABLE.contains(&flag),
+    };
+    let further = varying.iter().copied().filter(|flag| !elsewhere(flag));
+    let shown = NOTABLE.into_iter().chain(further).filter(|flag| {
+        let own = flags::role(flag);
+        own == role || (own == Role::Incidental && role == Role::Setting)
+    });
+    let phrases = shown.filter_map(|flag| Some(phrase(flag, &cell.value(flag)?)));
+    phrases.collect::<Vec<_>>().join(", ")
+}
+
+fn phrase(flag: &str, value: &str) -> String {
+    match flag {
+        "model" | "task" | PRECISION | flags::VARIANT | flags::DEVICE_NAME => value.to_owned(),
+        "seq_length" => format!("length {value}"),
+        "image_size" => format!("{value} px"),
+        BATCH_SIZE => format!("batch {value}"),
+        _ if value == "true" => flags::spelled(flag),
+        _ => format!("{} {value}", flags::spelled(flag)),
+    }
+}
+
+fn with_details(cell: &Cell, name: &str, details: &[&str]) -> String {
+    let phrases = (details.iter()).filter_map(|flag| Some(phrase(flag, cell.identity.get(*flag)?)));
+    joined(std::iter::once(name.to_owned()).chain(phrases), " ")
+}
+
+/// The backend, and which of its devices where that matters.
+pub fn backend(cell: &Cell) -> String {
+    with_details(cell, cell.backend(), &["device", flags::DEVICE_NAME])
+}
+
+/// The implementation, with its variant and build.
+pub fn implementation(cell: &Cell) -> String {
+    let details = [flags::VARIANT, flags::BUILD, flags::COMMIT, flags::BURN];
+    with_details(cell, cell.implementation(), &details)
+}
+
+pub fn contender(cell: &Cell) -> String {
+    format!("{} {}", backend(cell), implementation(cell))
+}
+
+/// The workload and what was timed: `ncf train`, `matmul 2048x2048x2048`.
+pub fn title(cell: &Cell, measurement: Option<&str>) -> String {
+    let mode = cell.value(MODE);
+    let timed = match (mode.as_deref(), measurement) {
+        (mode @ Some("fit"), _) | (mode, None) => mode,
+        (_, Some(name)) => Some(name).filter(|name| *name != cell.workload()),
+    };
+    joined(
+        [cell.workload(), timed.unwrap_or_default()].map(str::to_owned),
+        " ",
+    )
+}
+
+/// `synthetic data`, or the data set's name.
+pub fn data(cell: &Cell) -> String {
+    let source = cell.record().data.as_ref().map(|data| data.source.clone());
+    match source.or_else(|| cell.value("data")) {
+        _ if cell.is_synthetic() => "synthetic data".into(),
+        name => name.unwrap_or_default(),
+    }
+}
+
+/// Joins the parts that are not empty.
+pub fn joined(parts: impl IntoIterator<Item = String>, separator: &str) -> String {
+    let parts: Vec<_> = parts.into_iter().filter(|part| !part.is_empty()).collect();
+    parts.join(separator)
+}
+
+/// `name (mark, mark)`, or the name alone.
+pub fn marked(name: String, marks: &[&str]) -> String {
+    match marks {
+        [] => name,
+        _ => format!("{name} ({})", marks.join(", ")),
+    }
+}
+
+/// A value's place in a table: the usual order of well-known names, then numbers by size.
+pub fn rank(value: &str) -> (usize, u64, String) {
+    const USUAL: [&str; 15] = [
+        "cpu", "wgpu", "cuda", "mps", "stock", "tuned", "pytorch", "numpy", "numba", "train",
+        "infer", "fit", "eval", "f16", "bf16",
+    ];
+    let usual = USUAL.iter().take_while(|&&known| known != value).count();
+    let digits = value.split(|c: char| !c.is_ascii_digit()).next();
+    let number = digits.and_then(|digits| digits.parse().ok());
+    (usual, number.unwrap_or(u64::MAX), value.to_owned())
+}
+
+/// Sorts cells by workload, task, setting, backend and implementation.
+pub fn order(cell: &Cell) -> impl Ord + use<> {
+    let part = |role: Role| -> Vec<_> {
+        let flags = cell.identity.iter();
+        let of_role = flags.filter(|(flag, _)| flags::role(flag) == role && *flag != MODE);
+        of_role
+            .map(|(flag, value)| (flag.clone(), rank(value)))
+            .collect()
+    };
+    let ranked = |flag: &str| cell.value(flag).map(|value| rank(&value));
+    (
+        cell.origin.get(flags::MACHINE).cloned(),
+        cell.workload().to_owned(),
+        part(Role::Task),
+        [MODE, PRECISION].map(ranked),
+        [part(Role::Setting), part(Role::Incidental)],
+        [BACKEND, IMPLEMENTATION].map(ranked),
+        part(Role::Contender),
+    )
+}

@@ -1,0 +1,96 @@
+//! The command lines of a cell, and the reasons that it may have none.
+
+use super::folder::Layout;
+use crate::{
+    flags::{self, BACKEND, BUILD, Flags, IMPLEMENTATION, WORKLOAD},
+    suite::PlannedCell,
+    twins,
+};
+use burnmark_core::{Error, Result};
+use std::{ffi::OsString, path::Path, process::Command};
+
+const DATA_VARIABLE: &str = "BURNMARK_DATA";
+
+/// The command of one run. Every error says why the cell is unavailable here.
+pub fn run(cell: &PlannedCell, layout: &Layout, round: u32) -> Result<Command> {
+    if cell.lacks_real_device {
+        return Err(Error::unavailable(format!(
+            "{} has only a software adapter here; install the GPU's driver, or run on the \
+             adapter with --set real-devices-only=false",
+            cell.flags[BACKEND]
+        )));
+    }
+    let mut command = if cell.is_twin() {
+        let mut command = Command::new(twins::interpreter()?);
+        command.arg(twins::script(cell.workload())?);
+        command.arg("--from").arg(layout.export(cell));
+        for flag in [IMPLEMENTATION, BACKEND] {
+            command.arg(format!("--{flag}")).arg(&cell.flags[flag]);
+        }
+        command
+    } else {
+        workload(cell, &cell.flags)?
+    };
+    if let Some(build) = cell.flags.get(BUILD) {
+        command.env("BURNMARK_KERNEL_CACHE", layout.kernel_cache(build));
+    }
+    command.arg("--out").arg(layout.run(cell, round));
+    Ok(command)
+}
+
+/// The command that writes what a twin replays.
+pub fn export(cell: &PlannedCell, layout: &Layout) -> Result<Command> {
+    let mut command = workload(cell, &cell.export_flags())?;
+    command.arg("--export").arg(layout.export(cell));
+    Ok(command)
+}
+
+fn workload(cell: &PlannedCell, flags: &Flags) -> Result<Command> {
+    let mut command = Command::new(cell.programs.path(cell.workload())?);
+    for (flag, value) in flags {
+        let option = format!("--{}", flags::spelled(flag));
+        match (flag.as_str(), value.as_str()) {
+            (WORKLOAD | BUILD, _) | (_, "false") => continue,
+            (_, "true") => command.arg(option),
+            _ if value.starts_with('-') => command.arg(format!("{option}={value}")),
+            _ => command.arg(option).arg(with_data_folder(value)?),
+        };
+    }
+    Ok(command)
+}
+
+/// Puts the user's folder of data sets in place of a leading `$BURNMARK_DATA`.
+fn with_data_folder(value: &str) -> Result<OsString> {
+    let spellings = [format!("${DATA_VARIABLE}"), format!("${{{DATA_VARIABLE}}}")];
+    let inside = |spelling: &String| Path::new(value).strip_prefix(spelling).ok();
+    let Some(inside) = spellings.iter().find_map(inside) else {
+        return Ok(value.into());
+    };
+    let missing = |remedy: &str| {
+        Error::unavailable(format!(
+            "the data set {} is missing; {remedy} {DATA_VARIABLE} (docs/data.md gives its source)",
+            inside.display()
+        ))
+    };
+    let root = std::env::var_os(DATA_VARIABLE).filter(|root| !root.is_empty());
+    let root = root.ok_or_else(|| missing("fetch it, and name the folder above it in"))?;
+    let path = Path::new(&root).join(inside);
+    if path.exists() {
+        return Ok(path.into());
+    }
+    Err(missing("put it in the folder named by"))
+}
+
+/// A command as a POSIX shell would take it.
+pub fn quoted(command: &Command) -> String {
+    let quote = |word: &std::ffi::OsStr| {
+        let word = word.to_string_lossy().replace('\0', "");
+        shlex::try_quote(&word).unwrap_or_default().into_owned()
+    };
+    let variables = command.get_envs().filter_map(|(name, value)| {
+        value.map(|value| format!("{}={}", name.display(), quote(value)))
+    });
+    let words = std::iter::once(command.get_program()).chain(command.get_args());
+    let all: Vec<_> = variables.chain(words.map(quote)).collect();
+    all.join(" ")
+}

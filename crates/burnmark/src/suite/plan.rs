@@ -1,0 +1,251 @@
+//! Multiplying a suite's axes into cells, and putting their runs in order.
+
+use super::file::{Benchmark, Suite};
+use crate::{
+    flags::{self, BACKEND, BUILD, Flags, IMPLEMENTATION, Role, WORKLOAD},
+    programs::{DeviceList, Programs},
+    select::Selector,
+    twins,
+};
+use burnmark_core::{Error, Result, random::Seed};
+use std::{cell::LazyCell, collections::HashSet, path::Path, time::Duration};
+
+const MAX_CELLS: usize = 10_000;
+/// As a backend: `cpu`, and each GPU backend that has a real device.
+const REAL: &str = "real";
+
+/// One set of binaries. Only builds named by `--build` have a name.
+#[derive(Clone, Debug)]
+pub struct Build {
+    pub name: Option<String>,
+    pub programs: Programs,
+}
+
+#[derive(Clone, Debug)]
+pub struct PlannedCell {
+    /// All that the suite says, with `workload` and any `build`.
+    pub flags: Flags,
+    /// What tells this cell from others in a report.
+    pub identity: Flags,
+    pub programs: Programs,
+    pub repeats: u32,
+    pub time_limit: Duration,
+    /// The flags shared with the cells that differ in the rising axis alone.
+    pub rising_series: Option<Flags>,
+    /// Set where the suite wants real devices and this backend has only a software adapter.
+    pub lacks_real_device: bool,
+}
+
+pub struct Plan {
+    pub cells: Vec<PlannedCell>,
+}
+
+impl PlannedCell {
+    pub fn workload(&self) -> &str {
+        &self.flags[WORKLOAD]
+    }
+
+    pub fn is_twin(&self) -> bool {
+        twins::is_twin(&self.flags[IMPLEMENTATION])
+    }
+
+    /// The flags that it shares with its rivals, whose runs go next to its own.
+    fn case(&self) -> impl Iterator<Item = (&String, &String)> {
+        (self.identity.iter()).filter(|(flag, _)| flags::role(flag) != Role::Contender)
+    }
+
+    pub fn label(&self) -> String {
+        let lead = [WORKLOAD, BACKEND, IMPLEMENTATION];
+        let rest = self.identity.iter();
+        let rest = rest.filter(|(flag, _)| !lead.contains(&flag.as_str()));
+        let rest = rest.map(|(flag, value)| format!("{}={value}", flags::spelled(flag)));
+        let words = lead.iter().map(|flag| self.flags[*flag].clone());
+        words.chain(rest).collect::<Vec<_>>().join(" ")
+    }
+
+    /// The name of the folder of its runs, which changes with any of its flags.
+    pub fn folder_name(&self) -> String {
+        folder_name(&self.flags, &[WORKLOAD, BACKEND, IMPLEMENTATION, BUILD])
+    }
+
+    /// The flags of the export that its twin replays. Weights and batches are made on the host.
+    pub fn export_flags(&self) -> Flags {
+        let mut export = self.flags.clone();
+        export.retain(|flag, _| flags::role(flag) != Role::Contender);
+        export.insert(BACKEND.into(), "cpu".into());
+        export
+    }
+
+    pub fn export_name(&self) -> String {
+        folder_name(&self.export_flags(), &[WORKLOAD])
+    }
+}
+
+fn folder_name(flags: &Flags, shown: &[&str]) -> String {
+    let hash = Seed::new(0).named(&serde_json::json!(flags).to_string());
+    let words = shown.iter().filter_map(|flag| flags.get(*flag));
+    let words = words.flat_map(|word| word.chars().take(32).chain(['-']));
+    let safe = words.map(|c| if c.is_ascii_alphanumeric() { c } else { '-' });
+    format!("{}{:010x}", safe.collect::<String>(), hash.bits() >> 24)
+}
+
+impl Plan {
+    pub fn new(suite: &Suite, builds: &[Build], only: &[Selector]) -> Result<Self> {
+        let devices = LazyCell::new(|| list_devices(suite, &builds[0].programs));
+        let (mut cells, mut seen) = (Vec::new(), HashSet::new());
+        for benchmark in &suite.benchmarks {
+            let axes = axes(benchmark, builds, || devices.real_backends());
+            let size = (axes.iter()).fold(1, |size: usize, axis| size.saturating_mul(axis.1.len()));
+            if size.saturating_add(cells.len()) > MAX_CELLS {
+                return Err(Error::usage(format!(
+                    "the suite has more than {MAX_CELLS} cells; shorten its axes"
+                )));
+            }
+            for flags in product(&axes).into_iter().filter_map(runnable) {
+                if seen.insert(flags.clone()) {
+                    cells.push(cell(benchmark, flags, builds, || &devices));
+                }
+            }
+        }
+        if cells.is_empty() {
+            return Err(Error::usage(
+                "no cell is left: pytorch runs on cpu, cuda and mps, numpy and numba on cpu, and \
+                 the workloads on cpu, wgpu and cuda; change the backends or the implementations",
+            ));
+        }
+        let selects = |selector: &Selector, cell: &PlannedCell| selector.matches(&cell.flags);
+        if let Some(idle) = only.iter().find(|s| !cells.iter().any(|c| selects(s, c))) {
+            return Err(Error::usage(format!(
+                "--only {idle} matches no cell; --dry-run lists them"
+            )));
+        }
+        cells.retain(|cell| only.is_empty() || only.iter().any(|s| selects(s, cell)));
+        Ok(Self { cells })
+    }
+
+    /// Every run, as a cell and a round. Each round visits all cells, rivals side by side, and
+    /// another rival goes first each time, so that drift and position favour none of them.
+    pub fn runs(&self) -> Vec<(&PlannedCell, u32)> {
+        let cases = crate::group_by(&self.cells, |cell| cell.case().collect::<Vec<_>>());
+        let rounds = self.cells.iter().map(|cell| cell.repeats).max();
+        let mut runs = Vec::new();
+        for round in 1..=rounds.unwrap_or(0) {
+            for (_, rivals) in &cases {
+                let mut due = rivals.clone();
+                due.retain(|cell| round <= cell.repeats);
+                let turn = (round as usize - 1) % due.len().max(1);
+                due.rotate_left(turn);
+                runs.extend(due.into_iter().map(|cell| (cell, round)));
+            }
+        }
+        runs
+    }
+}
+
+/// Where no workload can list devices, `cpu` remains, and its rows say what is wrong.
+fn list_devices(suite: &Suite, programs: &Programs) -> DeviceList {
+    let workloads = suite.benchmarks.iter().filter_map(|b| b.values(WORKLOAD));
+    let built = workloads.flatten().find(|name| programs.path(name).is_ok());
+    match built.map(|workload| programs.devices(workload)) {
+        Some(Ok(devices)) => devices,
+        Some(Err(error)) => {
+            crate::tell(&format!(
+                "warning: {error}; taking cpu as the only real backend"
+            ));
+            DeviceList::default()
+        }
+        None => DeviceList::default(),
+    }
+}
+
+fn axes(
+    benchmark: &Benchmark,
+    builds: &[Build],
+    real_backends: impl Fn() -> Vec<String>,
+) -> Vec<(String, Vec<String>)> {
+    let mut axes = benchmark.axes.clone();
+    for (flag, default) in [(BACKEND, REAL), (IMPLEMENTATION, "tuned")] {
+        if benchmark.values(flag).is_none() {
+            axes.push((flag.into(), vec![default.into()]));
+        }
+    }
+    for (_, backends) in axes.iter_mut().filter(|(flag, _)| flag == BACKEND) {
+        let expand = |backend: String| match backend.as_str() {
+            REAL => real_backends(),
+            _ => vec![backend],
+        };
+        *backends = backends.drain(..).flat_map(expand).collect();
+    }
+    let names: Vec<_> = builds.iter().filter_map(|b| b.name.clone()).collect();
+    if !names.is_empty() {
+        axes.push((BUILD.into(), names));
+    }
+    axes
+}
+
+fn product(axes: &[(String, Vec<String>)]) -> Vec<Flags> {
+    let mut cells = vec![Flags::new()];
+    for (flag, values) in axes {
+        let with_each_value = |cell: Flags| {
+            values.iter().map(move |value| {
+                let mut cell = cell.clone();
+                cell.insert(flag.clone(), value.clone());
+                cell
+            })
+        };
+        cells = cells.into_iter().flat_map(with_each_value).collect();
+    }
+    cells
+}
+
+/// Gives a twin its own backend, and leaves out pairs that do not exist, such as numpy on cuda.
+fn runnable(mut flags: Flags) -> Option<Flags> {
+    if !twins::is_twin(&flags[IMPLEMENTATION]) {
+        return (flags[BACKEND] != "mps").then_some(flags);
+    }
+    let backend = twins::backend_beside(&flags[IMPLEMENTATION], &flags[BACKEND])?.to_owned();
+    flags.retain(|flag, _| flag == IMPLEMENTATION || flags::role(flag) != Role::Contender);
+    flags.insert(BACKEND.into(), backend);
+    Some(flags)
+}
+
+fn cell<'a>(
+    benchmark: &Benchmark,
+    flags: Flags,
+    builds: &[Build],
+    devices: impl Fn() -> &'a DeviceList,
+) -> PlannedCell {
+    let is_axis = |flag: &str| benchmark.values(flag).is_some_and(|all| all.len() > 1);
+    let identity = (flags.iter())
+        .filter(|(flag, _)| flags::role(flag) != Role::Incidental || is_axis(flag))
+        .filter(|(flag, value)| !flags::is_default(flag, value))
+        .map(|(flag, value)| (flag.clone(), without_folders(value)))
+        .collect();
+    let build = builds.iter().find(|b| b.name.as_ref() == flags.get(BUILD));
+    let rising_series = benchmark.rising.as_ref().map(|axis| {
+        let mut series = flags.clone();
+        series.remove(axis);
+        series
+    });
+    let backend = &flags[BACKEND];
+    let lacks_real_device = benchmark.real_devices_only
+        && !devices().real_backends().contains(backend)
+        && devices().devices.iter().any(|d| &d.backend == backend);
+    PlannedCell {
+        identity,
+        programs: build.unwrap_or(&builds[0]).programs.clone(),
+        repeats: benchmark.repeats,
+        time_limit: benchmark.time_limit,
+        rising_series,
+        lacks_real_device,
+        flags,
+    }
+}
+
+/// A record holds no absolute path.
+fn without_folders(value: &str) -> String {
+    match Path::new(value).file_name() {
+        Some(name) if value.starts_with(['/', '$']) => name.to_string_lossy().into_owned(),
+        _ => value.to_owned(),
+    }
+}

@@ -1,0 +1,130 @@
+//! One table, written for a terminal, as Markdown or as CSV. What a cell holds stays text in each.
+
+use comfy_table::{CellAlignment, presets};
+use serde::Serialize;
+
+#[derive(Clone, Debug, Serialize)]
+struct Column {
+    heading: String,
+    is_number: bool,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Table {
+    columns: Vec<Column>,
+    rows: Vec<Vec<String>>,
+}
+
+impl Table {
+    /// A heading that starts with `>` is that of a column of numbers.
+    pub fn new<S: AsRef<str>>(headings: impl IntoIterator<Item = S>) -> Self {
+        let column = |heading: S| {
+            let of_numbers = heading.as_ref().strip_prefix('>');
+            Column {
+                heading: of_numbers.unwrap_or(heading.as_ref()).to_owned(),
+                is_number: of_numbers.is_some(),
+            }
+        };
+        Self {
+            columns: headings.into_iter().map(column).collect(),
+            rows: Vec::new(),
+        }
+    }
+
+    pub fn push(&mut self, row: impl IntoIterator<Item = String>) {
+        self.rows.push(row.into_iter().collect());
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.rows.is_empty()
+    }
+
+    /// Leaves out the columns in which no row has anything.
+    #[must_use]
+    pub fn without_empty_columns(mut self) -> Self {
+        for index in (0..self.columns.len()).rev() {
+            if self.rows.iter().all(|row| row[index].is_empty()) {
+                self.columns.remove(index);
+                self.rows.iter_mut().for_each(|row| drop(row.remove(index)));
+            }
+        }
+        self
+    }
+
+    fn headings(&self) -> impl Iterator<Item = &String> {
+        self.columns.iter().map(|column| &column.heading)
+    }
+
+    pub fn plain(&self) -> String {
+        let mut table = comfy_table::Table::new();
+        table.load_preset(presets::NOTHING);
+        table.set_style(comfy_table::TableComponent::HeaderLines, '─');
+        table.set_header(self.headings().map(|text| one_line(text)));
+        for row in &self.rows {
+            table.add_row(row.iter().map(|text| one_line(text)));
+        }
+        for (column, kind) in table.column_iter_mut().zip(&self.columns) {
+            if kind.is_number {
+                column.set_cell_alignment(CellAlignment::Right);
+            }
+        }
+        table.trim_fmt() + "\n"
+    }
+
+    pub fn markdown(&self) -> String {
+        let line = |cells: Vec<String>| format!("| {} |\n", cells.join(" | "));
+        let rule = self
+            .columns
+            .iter()
+            .map(|column| String::from(if column.is_number { "---:" } else { "---" }));
+        let mut text = line(self.headings().map(|text| markdown(text)).collect());
+        text += &line(rule.collect());
+        for row in &self.rows {
+            text += &line(row.iter().map(|text| markdown(text)).collect());
+        }
+        text
+    }
+
+    pub fn csv(&self) -> String {
+        let mut writer = csv::Writer::from_writer(Vec::new());
+        let headings: Vec<_> = self.headings().cloned().collect();
+        for row in std::iter::once(&headings).chain(&self.rows) {
+            let written = writer.write_record(row.iter().map(|text| inert(text)));
+            written.expect("every row has a cell for each column");
+        }
+        let bytes = writer.into_inner().expect("writing to memory cannot fail");
+        String::from_utf8_lossy(&bytes).into_owned()
+    }
+}
+
+/// Text without line breaks or a terminal's escape sequences.
+pub fn one_line(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}
+
+/// Text that Markdown shows as it is.
+pub fn markdown(text: &str) -> String {
+    let mut escaped = String::new();
+    for character in one_line(text).chars() {
+        match character {
+            '<' => escaped += "&lt;",
+            '&' => escaped += "&amp;",
+            '\\' | '`' | '*' | '_' | '[' | ']' | '|' | '~' | '$' | '#' => {
+                escaped.extend(['\\', character]);
+            }
+            _ => escaped.push(character),
+        }
+    }
+    escaped
+}
+
+/// Text that a spreadsheet does not take for a formula. Negative numbers stay numbers.
+fn inert(text: &str) -> String {
+    let is_formula = text.trim_start().starts_with(['=', '+', '-', '@'])
+        && !text.parse::<f64>().is_ok_and(f64::is_finite);
+    if is_formula || text.starts_with(['\t', '\r']) {
+        format!("'{text}")
+    } else {
+        text.to_owned()
+    }
+}

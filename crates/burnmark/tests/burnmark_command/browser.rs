@@ -1,0 +1,143 @@
+//! The page, laid out by a real browser: Chromium or Chrome, from the PATH.
+
+use crate::sandbox::{Output, Sandbox};
+use serde_json::{Value, json};
+use std::process::Command;
+
+const WIDTHS: [u32; 3] = [320, 768, 1400];
+
+/// Loads the page in a frame of each width, and writes what it finds in the title.
+const PROBE: &str = r#"<script>
+addEventListener('load', () => {
+  const facts = [...document.querySelectorAll('iframe')].map(frame => {
+    const page = frame.contentDocument;
+    const all = selector => [...page.querySelectorAll(selector)];
+    const box = element => element.getBoundingClientRect();
+    return {
+      overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
+      spilling: all('.card:not(.scroll)').filter(card => card.scrollWidth > card.clientWidth).length,
+      sections: all('section').map(section => section.id),
+      dead_links: all('a').filter(link => !page.querySelector(link.hash)).length,
+      foreign: all('script, img, link, iframe, object, [src], [onerror]').length,
+      first_answer: page.querySelector('#fastest .card').innerText,
+      answer_top: box(page.querySelector('#fastest .card')).top,
+      bars: all('#peak .track i').map(bar => box(bar).width / box(bar.parentElement).width),
+      curves: all('polyline').filter(line => line.getTotalLength() > 50).length,
+      text: page.body.innerText,
+    };
+  });
+  // Escaped as JSON, so that the browser has nothing to escape as HTML.
+  const escape = character => '\\u' + character.charCodeAt(0).toString(16).padStart(4, '0');
+  document.title = JSON.stringify(facts).replace(/[<>&\u00a0]/g, escape);
+});
+</script>"#;
+
+fn browser() -> Option<&'static str> {
+    let runs = |name: &&str| Command::new(name).arg("--version").output().is_ok();
+    let found = ["chromium", "chromium-browser", "google-chrome"]
+        .into_iter()
+        .find(runs);
+    if found.is_none() {
+        assert!(std::env::var_os("CI").is_none(), "install chromium");
+        eprintln!("skipped: install chromium to test the page");
+    }
+    found
+}
+
+fn facts(sandbox: &Sandbox) -> Option<Vec<Value>> {
+    let mut command = Command::new(browser()?);
+    let page = sandbox
+        .burnmark("report all --format html")
+        .expect(0, &[])
+        .stdout;
+    sandbox.write("report.html", page);
+    let frames = WIDTHS.map(|w| format!("<iframe src=report.html width={w} height=800></iframe>"));
+    sandbox.write(
+        "probe.html",
+        format!("<title></title>{PROBE}{}", frames.concat()),
+    );
+
+    let flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-sync \
+        --disable-background-networking --disable-component-update \
+        --allow-file-access-from-files --dump-dom";
+    command.args(flags.split_whitespace());
+    // SAFETY: `geteuid` has no preconditions.
+    if unsafe { libc::geteuid() } == 0 {
+        // Chromium refuses to start its sandbox as root.
+        command.arg("--no-sandbox");
+    }
+    command.arg(format!(
+        "--user-data-dir={}",
+        sandbox.path("profile").display()
+    ));
+    let dom = Output::of(command.arg(sandbox.path("probe.html")))
+        .expect(0, &[])
+        .stdout;
+    let title = dom
+        .split(['<', '>'])
+        .skip_while(|part| *part != "title")
+        .nth(1)
+        .unwrap();
+    Some(serde_json::from_str(title).unwrap())
+}
+
+#[track_caller]
+fn assert_sound(facts: &Value) {
+    for fault in ["overflow", "spilling", "dead_links", "foreign"] {
+        assert_eq!(facts[fault], 0, "{fault}");
+    }
+}
+
+#[test]
+fn the_page_opens_with_the_answer_and_fits_wide_and_narrow() {
+    let sandbox = Sandbox::new();
+    sandbox.add_varied_runs();
+    for facts in facts(&sandbox).into_iter().flatten() {
+        assert_sound(&facts);
+        let sections = json!([
+            "fastest",
+            "throughput",
+            "latency",
+            "phases",
+            "batch-size",
+            "learning",
+            "peak",
+            "checks",
+            "unscored",
+            "environment",
+        ]);
+        assert_eq!(facts["sections"], sections);
+        assert!(facts["answer_top"].as_f64().unwrap() < 600.0);
+        let answer = facts["first_answer"].as_str().unwrap();
+        for phrase in [
+            "2,700 samples/s",
+            "unmeasured tuning",
+            "64.0 MiB",
+            "0.900×\nPyTorch",
+        ] {
+            assert!(answer.contains(phrase), "no {phrase:?} in {answer:?}");
+        }
+        // Twenty cells with a loss, six lines against batch size, and one of quality.
+        assert_eq!(facts["curves"], 27);
+        let bars = facts["bars"].as_array().unwrap();
+        assert_eq!(bars.len(), 20);
+        assert!(
+            bars.iter()
+                .all(|share| (share.as_f64().unwrap() - 0.25).abs() < 0.01)
+        );
+    }
+}
+
+#[test]
+fn markup_in_a_record_is_shown_as_text() {
+    let text = format!(
+        "\"'></title><img src=x onerror=alert(1)>{{{{7*7}}}}{}",
+        "w".repeat(150)
+    );
+    let sandbox = Sandbox::new();
+    sandbox.add_runs_named(&text);
+    for facts in facts(&sandbox).into_iter().flatten() {
+        assert_sound(&facts);
+        assert!(facts["text"].as_str().unwrap().contains(&text));
+    }
+}

@@ -1,0 +1,12 @@
+//! Tests of the `burnmark` command, on stand-in workloads and made-up records.
+
+mod browser;
+mod compare;
+mod records;
+mod report;
+mod resume;
+mod run;
+mod sandbox;
+mod scripts;
+mod simulation;
+mod suite_files;

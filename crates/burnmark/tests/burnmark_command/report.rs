@@ -1,0 +1,212 @@
+//! `burnmark report`: the answer, the marks, the exports, and records that cannot be read.
+
+use crate::{records::steady, sandbox::Sandbox};
+use serde_json::{Value, json};
+use std::collections::HashMap;
+
+fn csv_rows(sandbox: &Sandbox) -> Vec<HashMap<String, String>> {
+    let text = sandbox
+        .burnmark("report all --format csv")
+        .expect(0, &[])
+        .stdout;
+    let reader = csv::Reader::from_reader(text.as_bytes());
+    reader.into_deserialize().map(Result::unwrap).collect()
+}
+
+#[test]
+fn the_answer_is_the_fastest_passing_setting_on_a_real_device() {
+    let sandbox = Sandbox::new();
+    sandbox.add_varied_runs();
+    let unchecked = json!({"settings": {"precision": "f16"}, "check": {"status": "skipped"}});
+    sandbox.add_runs("all", &steady(9000.0), unchecked);
+    sandbox.burnmark("report all --format markdown").expect(
+        0,
+        &[
+            "| ncf train, ml-100k | cuda tuned, batch 512 (unmeasured tuning) | 2,700 samples/s \
+             | 64.0 MiB on the host | 0.900× PyTorch |",
+            "| batch 64 | cpu | samples/s | 200 ±1.0% | 800 ±1.0% | 400 ±1.0% |",
+            "15,000 ±1.0% (software adapter)",
+            "9,000 ±1.0% (unchecked)",
+            "| resnet train, resnet50, 224 px, synthetic data | batch 8 | cpu | images/s \
+             | out of memory | 4.00 ±1.0% |",
+            "| hr 0.6300 | hr 0.62 | 5 of 5 | 12.5 s |",
+            "| out of memory | lower the batch size |",
+        ],
+    );
+}
+
+#[test]
+fn a_ratio_needs_the_same_device_and_setting() {
+    let twin_at = |device: Value, batch: u32| {
+        let sandbox = Sandbox::new();
+        sandbox.add_runs(
+            "all",
+            &[300.0],
+            json!({"device": {"backend": "wgpu", "name": "GPU"}}),
+        );
+        let settings = json!({"batch_size": batch});
+        let twin = json!({"implementation": "pytorch", "device": device, "settings": settings});
+        sandbox.add_runs("all", &[100.0], twin);
+        sandbox.burnmark("report all")
+    };
+    twin_at(json!({"backend": "cuda", "name": "GPU"}), 8).expect(0, &["3.00× PyTorch"]);
+    twin_at(json!({"backend": "cuda", "name": "GPU"}), 16).without("×");
+    twin_at(json!({"backend": "cuda", "name": "Another GPU"}), 8).without("×");
+    twin_at(json!({"backend": "cpu", "name": "GPU"}), 8).without("×");
+}
+
+#[test]
+fn a_ratio_is_the_median_over_rounds() {
+    let sandbox = Sandbox::new();
+    for (round, ours, twin) in [(1, 100.0, 50.0), (2, 200.0, 40.0), (3, 300.0, 100.0)] {
+        for (implementation, speed) in [("tuned", ours), ("pytorch", twin)] {
+            let suite = json!({"id": "one", "round": round});
+            sandbox.add_runs(
+                "all",
+                &[speed],
+                json!({"implementation": implementation, "suite": suite}),
+            );
+        }
+    }
+    let expected = ["| PyTorch | 3.00× | 2.00 to 5.00 | 3 |"];
+    sandbox
+        .burnmark("report all --format markdown")
+        .expect(0, &expected);
+}
+
+#[test]
+fn runs_from_other_code_or_machines_are_never_pooled() {
+    let sandbox = Sandbox::new();
+    sandbox.add_runs("all", &[100.0], json!({"environment": {"commit": "1111"}}));
+    sandbox.add_runs("all", &[200.0], json!({"environment": {"commit": "2222"}}));
+    sandbox.add_runs(
+        "all",
+        &[300.0],
+        json!({"environment": {"cpu": "Other CPU"}}),
+    );
+    let rows = csv_rows(&sandbox);
+    let rows = rows
+        .iter()
+        .map(|row| ["cpu", "implementation", "throughput"].map(|c| &row[c]));
+    let expected = [
+        ["Other CPU", "tuned", "300"],
+        ["Some CPU", "tuned commit 1111", "100"],
+        ["Some CPU", "tuned commit 2222", "200"],
+    ];
+    assert_eq!(Vec::from_iter(rows), expected);
+}
+
+#[test]
+fn the_headline_leaves_out_software_adapters() {
+    let sandbox = Sandbox::new();
+    sandbox.add_runs(
+        "all",
+        &[5.0],
+        json!({"device": {"backend": "wgpu", "software": true}}),
+    );
+    sandbox
+        .burnmark("report all")
+        .expect(0, &["wgpu tuned, batch 8 (software adapter) 5.00"]);
+    assert_eq!(sandbox.burnmark("report all --format headline").stdout, "");
+}
+
+#[test]
+fn exports_hold_unrounded_figures_and_their_marks() {
+    let sandbox = Sandbox::new();
+    sandbox.add_runs(
+        "all",
+        &steady(1234.5),
+        json!({"data": {"source": "synthetic"}}),
+    );
+    let row = &csv_rows(&sandbox)[0];
+    assert_eq!(
+        ["throughput", "runs", "data"].map(|c| &row[c]),
+        ["1234.5", "5", "synthetic"]
+    );
+
+    let github = |kind: &str| -> Value {
+        let output = sandbox.burnmark(&format!("report all --format github-{kind}"));
+        serde_json::from_str(&output.stdout).unwrap()
+    };
+    let expected = json!([{
+        "name": "ncf train, synthetic data / cpu tuned, batch 8", "unit": "samples/s",
+        "value": 1234.5, "range": "± 12.3", "extra": "±1.0%, 5 runs",
+    }]);
+    assert_eq!(github("throughput"), expected);
+    let latency = &github("latency")[0];
+    assert_eq!(
+        (&latency["unit"], &latency["value"]),
+        (&json!("ms"), &json!(8000.0 / 1234.5))
+    );
+}
+
+#[test]
+fn no_formula_starts_a_csv_cell() {
+    for text in ["=1+1", "+cmd", "-2+3", "@SUM(A1)", "\t=1", " =\"a\",b\nc"] {
+        let sandbox = Sandbox::new();
+        sandbox.add_runs_named(text);
+        let rows = csv_rows(&sandbox);
+        assert_eq!(rows[0]["workload"], format!("'{text}"));
+        let mut cells = rows.iter().flat_map(HashMap::values);
+        assert!(cells.all(|cell| !cell.trim_start().starts_with(['=', '+', '-', '@'])));
+    }
+}
+
+#[test]
+fn text_stays_text_in_markdown_and_on_a_terminal() {
+    let sandbox = Sandbox::new();
+    sandbox.add_runs_named("<b>a|b</b>\n# [link](x) *c* \u{1b}[2J");
+    let escaped = r"&lt;b>a\|b&lt;/b> \# \[link\](x) \*c\*";
+    for command in [
+        "report all --format markdown",
+        "compare all all --format markdown",
+    ] {
+        let output = sandbox.burnmark(command).expect(0, &[escaped]);
+        output.without("<b>").without("a|b").without("[link]");
+    }
+    sandbox
+        .burnmark("report all")
+        .without("\u{1b}")
+        .without("\n# [link]");
+}
+
+#[test]
+fn unreadable_records_are_named_and_passed_over() {
+    let sandbox = Sandbox::new();
+    sandbox.add_runs("all", &[100.0], json!({"status": "ok", "a_new_field": 1}));
+    sandbox.burnmark("report all --strict").expect(0, &["100"]);
+    sandbox.write("all/cut/record.json", r#"{"schema": 1, "workl"#);
+    sandbox.write("all/new/record.json", r#"{"schema": 2, "workload": "ncf"}"#);
+    sandbox.add_runs("all", &[-1.0], json!({}));
+    let expected = [
+        "100 samples/s",
+        "passed over all/cut/record.json: damaged record",
+        "all/new/record.json: its schema is 2 and this build reads up to 1; update Burnmark",
+        "a throughput is not above zero",
+    ];
+    sandbox.burnmark("report all").expect(0, &expected);
+    let page = sandbox.burnmark("report all --format html").stdout;
+    assert!(page.contains("its schema is 2"));
+    sandbox
+        .burnmark("report all --strict")
+        .expect(2, &["--strict refuses"]);
+    sandbox
+        .burnmark("report all/new/record.json")
+        .expect(2, &["update Burnmark"]);
+    sandbox
+        .burnmark("report bin")
+        .expect(2, &["no readable record.json here"]);
+}
+
+#[test]
+fn extreme_figures_still_give_a_page() {
+    let sandbox = Sandbox::new();
+    for (batch, speed) in [(0.0, 1e-300), (1.0, 1e300), (1e300, 1.0)] {
+        sandbox.add_runs("all", &[speed], json!({"settings": {"batch_size": batch}}));
+    }
+    sandbox.add_runs("all", &[1.0], json!({"measurement": {"throughput": null}}));
+    sandbox
+        .burnmark("report all --format html")
+        .expect(0, &["1.00e-300"])
+        .without("NaN");
+}

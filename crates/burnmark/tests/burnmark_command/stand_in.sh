@@ -1,0 +1,70 @@
+#!/bin/sh
+# Stands in for a workload, and for its twin, without doing any work.
+# `--behave` picks how it ends. Each start adds a line to $JOURNAL.
+
+name=$(basename "$0" _twin.py)
+line="$name $*${BURNMARK_KERNEL_CACHE:+ cache=$BURNMARK_KERNEL_CACHE}"
+behave=ok backend=cpu implementation=tuned batch=8 memory=1000000 out='' export='' from=''
+while [ $# -gt 0 ]; do
+    case $1 in
+    --list-devices) exec cat "$DEVICES" ;;
+    --behave) behave=$2 ;;
+    --backend) backend=$2 ;;
+    --implementation) implementation=$2 ;;
+    --batch-size) batch=$2 ;;
+    --memory) memory=$2 ;;
+    --out) out=$2 ;;
+    --export) export=$2 ;;
+    --from) from=$2 ;;
+    esac
+    shift
+done
+echo "$line" >>"$JOURNAL"
+
+if [ "$behave" = usage ]; then
+    printf 'error: unexpected argument in /home/someone/flags.toml\n\nUsage: %s\n' "$name" >&2
+    exit 2
+elif [ -n "$export" ]; then
+    mkdir -p "$export" && echo "$batch" >"$export/batch"
+    exit
+elif [ -n "$from" ]; then
+    batch=$(cat "$from/batch") || exit 2
+fi
+[ -e "$out/record.json" ] && echo "error: $out holds a run" >&2 && exit 2
+mkdir -p "$out"
+
+record() {
+    cat >"$out/record.json" <<END
+{"schema": 1, "run_id": "$$", "workload": "$name", "implementation": "$implementation",
+ "status": "$1", "device": {"backend": "$backend", "name": "Device"}, "from_the_future": 7,
+ "settings": {"batch_size": $batch}, "check": {"status": "$2"}, $3}
+END
+}
+record running skipped '"error": null'
+
+[ "$backend" = cuda ] && behave=unavailable
+[ "$batch" -gt "$memory" ] && behave=killed
+[ "$(wc -l <"$JOURNAL")" -eq "${HANG_AT:-0}" ] && behave=hang
+case $behave in
+crash) echo "something broke" >&2 && kill -ABRT $$ ;;
+killed) kill -KILL $$ ;;
+damaged) echo '{"schema": 1, "work' >"$out/record.json" && exit 0 ;;
+hang) echo $$ >"$JOURNAL.hanging" && exec sleep 60 ;;
+deaf) trap '' TERM && exec sleep 60 ;;
+wrong)
+    record failed failed '"error": {"kind": "wrong_result", "message": "the logits differ"}'
+    exit 1
+    ;;
+unavailable)
+    record unavailable skipped '"error": {"kind": "unavailable", "message": "install a driver"}'
+    exit 3
+    ;;
+esac
+
+case $implementation in
+stock) speed=50 ;;
+tuned) speed=200 ;;
+*) speed=100 ;;
+esac
+speed=$((speed * $(cat "$(dirname "$0")/pace" 2>/dev/null || echo 10)))
+record ok passed "\"measurements\": [{\"name\": \"train\", \"unit\": \"samples\", \"throughput\": $speed}]"

@@ -1,0 +1,112 @@
+#!/usr/bin/env bash
+# Did my branch of Burn slow anything down? Builds the workloads against two versions of Burn, runs
+# `stock` on both, interleaved, and exits as `burnmark compare --fail-if-slower 5%` does.
+set -Eeuo pipefail
+
+if [ $# -lt 2 ] || [[ $1 == -* || $2 == -* ]]; then
+    cat >&2 <<'END'
+usage: scripts/compare-burn.sh A B [SUITE] [FLAGS OF `burnmark run`]
+A and B are each a checkout of Burn, a revision of $BURN_REPOSITORY (by default Burn's own on
+GitHub), or `released` for the version in Cargo.lock. SUITE is `quick` by default.
+END
+    exit 2
+fi
+# A version that does not build has not been judged, and `git bisect run` should skip it.
+trap 'exit 125' ERR
+
+root=$(cd "$(dirname "$0")/.." && pwd)
+work=$root/target/compare-burn
+repository=${BURN_REPOSITORY:-https://github.com/tracel-ai/burn}
+
+# Prints the folder that holds version $2 for side $1.
+checkout() {
+    if [ -d "$2" ]; then
+        cd "$2" && pwd
+        return
+    fi
+    local clone=$work/$1/burn commit
+    [ -d "$clone" ] || git init --quiet "$clone"
+    git -C "$clone" fetch --quiet --force --prune "$(checkout_or_url "$repository")" \
+        'refs/heads/*:refs/remotes/origin/*' 'refs/tags/*:refs/tags/*' || return
+    commit=$(git -C "$clone" rev-parse --quiet --verify "origin/$2^{commit}" ||
+        git -C "$clone" rev-parse --quiet --verify "$2^{commit}") || {
+        echo "error: $2 is no folder, and no branch, tag or commit of $repository" >&2
+        return 1
+    }
+    git -C "$clone" checkout --quiet --force --detach "$commit" && echo "$clone"
+}
+
+checkout_or_url() {
+    if [ -d "$1" ]; then (cd "$1" && pwd); else echo "$1"; fi
+}
+
+# Prints where the checkout $1 gets CubeCL, as TOML keys, for our dependency on its crate $2.
+# Our kernels must be built with the very CubeCL that Burn uses.
+cubecl_source() {
+    local keys
+    keys=$(grep -E '^cubecl *=' "$1/Cargo.toml" |
+        grep -oE '\b(git|rev|branch|tag|version|path) *= *"[^"]*"' | paste -sd, -) || {
+        echo "error: $1/Cargo.toml has no line for cubecl; is it a checkout of Burn?" >&2
+        return 1
+    }
+    if [[ $keys =~ path\ *=\ *\"([^\"]*)\" ]]; then
+        keys="path = '$(cd "$1" && cd "${BASH_REMATCH[1]}/../$2" && pwd)'"
+    fi
+    echo "$keys"
+}
+
+# Prints our manifest with Burn and CubeCL taken from the checkout $1.
+manifest() {
+    local line source
+    while IFS= read -r line; do
+        if [[ $line =~ ^(burn|cubecl)(-[a-z]+)?\ =\ \{\ version\ =\ \"[^\"]*\"(.*) ]]; then
+            local crate=${BASH_REMATCH[1]}${BASH_REMATCH[2]} rest=${BASH_REMATCH[3]}
+            case $crate in
+            burn*) source="path = '$1/crates/$crate'" ;;
+            *) source=$(cubecl_source "$1" "$crate") || return ;;
+            esac
+            line="$crate = { $source$rest"
+        fi
+        printf '%s\n' "$line"
+    done <"$root/Cargo.toml"
+}
+
+# Builds a copy of the project, so that this checkout's manifest and lock file stay as they are.
+build() {
+    local copy=$work/$1/burnmark burn
+    rm -rf "$copy"
+    mkdir -p "$copy"
+    cp -Rp "$root"/{Cargo.toml,Cargo.lock,crates,bench-configs} "$copy/"
+    if [ "$2" != released ]; then
+        burn=$(checkout "$1" "$2")
+        manifest "$burn" >"$copy/Cargo.toml"
+    fi
+    echo "building $1 against $2" >&2
+    cargo build --release --workspace --manifest-path "$copy/Cargo.toml" --target-dir "$work/$1/target"
+}
+
+build a "$1"
+build b "$2"
+shift 2
+
+suite=quick out=runs/compare-burn-$(date -u +%Y%m%d-%H%M%S) flags=()
+if [ $# -gt 0 ] && [[ $1 != -* ]]; then
+    suite=$1 && shift
+fi
+while [ $# -gt 0 ]; do
+    case $1 in
+    --out) out=${2:?--out needs a folder} && shift ;;
+    --out=*) out=${1#--out=} ;;
+    *) flags+=("$1") ;;
+    esac
+    shift
+done
+
+burnmark=$work/a/target/release/burnmark
+status=0
+"$burnmark" run "$suite" --out "$out" --set implementation=stock --set repeats=5 \
+    --build "a=$work/a/target/release" --build "b=$work/b/target/release" \
+    ${flags[@]+"${flags[@]}"} || status=$?
+# A cell that failed is for the comparison to judge.
+[ "$status" -le 1 ] || exit "$status"
+exec "$burnmark" compare --in "$out" build=a build=b --fail-if-slower 5%
