@@ -125,6 +125,23 @@ impl Config {
         2.0 * (self.layers * length) as f64 * self.hidden_size as f64 * per_token as f64
     }
 
+    /// The weights of the embeddings and layers, without their biases and norms.
+    pub fn parameters(&self) -> f64 {
+        let tables = self.vocab_size + self.max_positions + self.segment_types;
+        let layer = 4 * self.hidden_size + 2 * self.intermediate_size;
+        (tables + self.layers * layer) as f64 * self.hidden_size as f64
+    }
+
+    /// The fewest values that training keeps of one sequence for the backward pass.
+    pub fn saved_activations(&self, length: usize) -> f64 {
+        (self.layers * length) as f64 * (8 * self.hidden_size + 2 * self.intermediate_size) as f64
+    }
+
+    /// The fewest values that one sequence takes at the widest point of the forward pass.
+    pub fn largest_activation(&self, length: usize) -> f64 {
+        length as f64 * (2 * self.hidden_size + self.intermediate_size) as f64
+    }
+
     /// Reads the folder's `config.json`, and refuses a model that this encoder would get wrong.
     pub fn read(folder: &Path) -> Result<Self> {
         let path = folder.join(CONFIG_FILE);
