@@ -162,6 +162,8 @@ pub struct Measurement {
     pub flops_per_s: Option<f64>,
     /// `flops_per_s` over the device's measured peak.
     pub share_of_peak: Option<f64>,
+    /// A kernel's relative error against f64.
+    pub error: Option<f64>,
     /// Further things done a second, such as `tokens`, `bytes` or `iterations`.
     pub rates: BTreeMap<String, f64>,
     /// The time of the steps left out while kernels compiled and were tuned.

@@ -86,10 +86,10 @@ fn execute<F: Serialize>(parsed: Parsed<F>, workload: fn(F, &mut Run) -> Result<
         own,
         given,
     } = parsed;
-    let untuned = std::env::var_os("BURNMARK_UNTUNED").is_some_and(|value| value == "1");
+    let untuned = devices::is_untuned();
     let cache_existed = runtime::use_kernel_cache(untuned);
     if common.list_devices {
-        return print(&devices::listing(common.json));
+        return print(&devices::listing(common.json, common.peaks));
     }
     let mut settings = settings::of(&common);
     settings.extend(settings::of(&own));

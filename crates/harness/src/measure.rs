@@ -5,6 +5,7 @@ use burn::tensor::{Int, Tensor};
 use burnmark_core::{
     Error, Result,
     events::Event,
+    record::Measurement,
     timing::{Bounds, Meter, StepSample, Steps, Work, time_steps},
 };
 use burnmark_ops::parameters::device_failure;
@@ -57,6 +58,58 @@ impl Run<'_> {
         self.time_within_bounds(&mut meter, &mut steps)?;
         self.ledger.record.measurements.push(meter.measurement());
         steps.last.ok_or_else(|| Error::internal("no step ran"))
+    }
+
+    /// Replaces a step's operations and counts, for work that only its answer reveals.
+    pub fn restate(&mut self, name: &str, work: &Work) {
+        for measurement in self.measurements_named(name) {
+            let per_second =
+                |amount: f64| Some(amount * measurement.throughput? / work.units as f64);
+            let rate =
+                |&(name, count): &(&str, u64)| Some((name.into(), per_second(count as f64)?));
+            measurement.rates = work.counts.iter().filter_map(rate).collect();
+            measurement.flops_per_s = per_second(work.flops);
+        }
+    }
+
+    /// Puts a kernel's error against f64 beside its speed.
+    pub fn set_error(&mut self, name: &str, error: f64) {
+        self.measurements_named(name)
+            .for_each(|measurement| measurement.error = Some(error));
+    }
+
+    fn measurements_named(&mut self, name: &str) -> impl Iterator<Item = &mut Measurement> {
+        self.ledger
+            .record
+            .measurements
+            .iter_mut()
+            .filter(move |it| it.name == name)
+    }
+
+    /// Holds this run against the peak without tensor cores, for work that has no matrix products.
+    pub fn forgo_matrix_units(&mut self) {
+        self.uses_matrix_units = false;
+    }
+
+    /// Probes the device, and gives each measurement that knows its operations its share of the peak.
+    pub(crate) fn note_shares_of_peak(&mut self) {
+        let measurements = &mut self.ledger.record.measurements;
+        let Some(reached) = measurements
+            .iter()
+            .filter_map(|it| it.flops_per_s)
+            .reduce(f64::max)
+        else {
+            return;
+        };
+        let peak =
+            self.opened
+                .peak_flops_per_s(self.flags.precision, self.uses_matrix_units, reached);
+        for measurement in measurements {
+            measurement.share_of_peak = measurement
+                .flops_per_s
+                .zip(peak)
+                .map(|(rate, peak)| rate / peak);
+        }
     }
 
     pub(crate) fn meter(&self, name: &str, unit: &str) -> Meter {

@@ -121,6 +121,7 @@ fn measurement_lines(measurement: &Measurement) -> Vec<String> {
             .share_of_peak
             .map(|share| format!("{:.0}% of peak", 100.0 * share)),
     );
+    rates.extend(measurement.error.map(|error| format!("error {error:.1e}")));
     let mut lines = vec![rates.join(", ")];
 
     let cold = measurement
@@ -217,7 +218,7 @@ fn check(check: &Check) -> String {
     }
 }
 
-fn flops(per_second: f64) -> String {
+pub(crate) fn flops(per_second: f64) -> String {
     format!("{} GFLOP/s", figure(per_second / 1e9))
 }
 
@@ -229,7 +230,7 @@ pub(crate) fn bytes_in_words(bytes: f64) -> String {
 }
 
 /// At least three significant digits, down to thousandths.
-fn figure(value: f64) -> String {
+pub(crate) fn figure(value: f64) -> String {
     match value {
         100.0.. => grouped(value.round() as u64),
         10.0.. => format!("{value:.1}"),

@@ -12,6 +12,8 @@ mod host;
 mod layer_norm;
 mod linear;
 mod loss;
+pub mod mandel;
+pub mod matmul;
 pub mod optimizer;
 pub mod parameters;
 pub mod runtime;

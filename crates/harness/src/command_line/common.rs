@@ -4,10 +4,7 @@ use super::values;
 use crate::Backend;
 use burnmark_core::{host, timing::Bounds};
 use burnmark_ops::{Implementation, Precision};
-use clap::{
-    Args,
-    builder::{PossibleValuesParser, TypedValueParser},
-};
+use clap::Args;
 use serde::Serialize;
 use std::{path::PathBuf, time::Duration};
 
@@ -30,11 +27,15 @@ pub struct CommonFlags {
     #[arg(long)]
     #[serde(skip)]
     pub list_devices: bool,
+    /// With --list-devices: measure each one's arithmetic, memory bandwidth and launch overhead
+    #[arg(long, requires = "list_devices")]
+    #[serde(skip)]
+    pub peaks: bool,
     /// Our operators, or Burn's own
-    #[arg(long, default_value = "tuned", value_parser = one_of(Implementation::ALL, Implementation::name))]
+    #[arg(long, default_value = "tuned", value_parser = values::one_of(Implementation::ALL, Implementation::name))]
     pub implementation: Implementation,
     /// The type that products run in; a model's weights stay in f32
-    #[arg(long, default_value = "f32", value_parser = one_of(Precision::ALL, Precision::name))]
+    #[arg(long, default_value = "f32", value_parser = values::one_of(Precision::ALL, Precision::name))]
     pub precision: Precision,
     /// Threads for work on the CPU
     #[arg(long, value_name = "N", default_value = host::cores().to_string(), value_parser = |text: &str| values::count_up_to(text, 1024))]
@@ -89,15 +90,4 @@ impl CommonFlags {
             },
         }
     }
-}
-
-/// A parser for an enumeration from a crate that knows nothing of flags.
-fn one_of<T: Copy + Send + Sync + 'static, const N: usize>(
-    all: [T; N],
-    name: fn(T) -> &'static str,
-) -> impl TypedValueParser<Value = T> {
-    PossibleValuesParser::new(all.map(name)).map(move |chosen| {
-        let value = all.into_iter().find(|&value| name(value) == chosen);
-        value.expect("clap lets only these names through")
-    })
 }

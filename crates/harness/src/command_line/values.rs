@@ -1,5 +1,7 @@
 //! Parsers for flags' values, whose errors say what is allowed.
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+
 /// The largest count that any flag takes. Products of two still fit 64 bits.
 const LARGEST_COUNT: usize = u32::MAX as usize;
 
@@ -44,4 +46,15 @@ pub fn number(text: &str, allowed: impl Fn(f64) -> bool, range: &str) -> Result<
     let value = text.parse::<f64>().ok();
     let value = value.filter(|&value| value.is_finite() && allowed(value));
     value.ok_or_else(|| format!("give a number {range}, with a point for decimals"))
+}
+
+/// A parser for an enumeration from a crate that knows nothing of flags.
+pub fn one_of<T: Copy + Send + Sync + 'static, const N: usize>(
+    all: [T; N],
+    name: fn(T) -> &'static str,
+) -> impl TypedValueParser<Value = T> {
+    PossibleValuesParser::new(all.map(name)).map(move |chosen| {
+        let value = all.into_iter().find(|&value| name(value) == chosen);
+        value.expect("clap lets only these names through")
+    })
 }

@@ -1,6 +1,6 @@
 //! `--list-devices`.
 
-use super::{Backend, Opened};
+use super::{Backend, Opened, peaks::Peaks};
 use burnmark_core::Error;
 use serde::Serialize;
 
@@ -17,6 +17,8 @@ struct Present {
     name: String,
     software: bool,
     precisions: Vec<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    peaks: Option<Peaks>,
 }
 
 #[derive(Serialize)]
@@ -25,7 +27,7 @@ struct Missing {
     reason: String,
 }
 
-pub(crate) fn listing(json: bool) -> String {
+pub(crate) fn listing(json: bool, with_peaks: bool) -> String {
     let mut listing = Listing::default();
     for backend in [Backend::Cpu, Backend::Wgpu, Backend::Cuda] {
         let open_each = |count| {
@@ -35,6 +37,7 @@ pub(crate) fn listing(json: bool) -> String {
                     backend: backend.name(),
                     index,
                     precisions: opened.precisions(),
+                    peaks: with_peaks.then(|| opened.peaks()),
                     name: opened.description.name,
                     software: opened.description.software,
                 });
@@ -58,8 +61,13 @@ pub(crate) fn listing(json: bool) -> String {
             ""
         };
         let precisions = device.precisions.join(", ");
+        let peaks = device
+            .peaks
+            .as_ref()
+            .map(Peaks::in_words)
+            .unwrap_or_default();
         format!(
-            "{:<5}{}  {}{label}: {precisions}\n",
+            "{:<5}{}  {}{label}: {precisions}\n{peaks}",
             device.backend, device.index, device.name
         )
     });

@@ -2,6 +2,7 @@
 
 mod cuda;
 mod listing;
+mod peaks;
 mod wgpu;
 
 pub(crate) use listing::listing;
@@ -49,6 +50,11 @@ impl Backend {
             Self::Cpu
         }
     }
+}
+
+/// Whether `BURNMARK_UNTUNED=1` asks for the first kernel that works, as tests do.
+pub(crate) fn is_untuned() -> bool {
+    std::env::var_os("BURNMARK_UNTUNED").is_some_and(|value| value == "1")
 }
 
 pub(crate) struct Opened {

@@ -27,6 +27,7 @@ pub struct Run<'a> {
     pub(crate) ledger: &'a mut Ledger,
     pub(crate) flags: &'a CommonFlags,
     pub(crate) opened: Opened,
+    pub(crate) uses_matrix_units: bool,
     given: BTreeSet<String>,
     ops: Ops,
     verdict: Verdict,
@@ -49,6 +50,7 @@ impl<'a> Run<'a> {
             opened,
             given,
             verdict: Verdict::default(),
+            uses_matrix_units: true,
         };
         run.set_setting("backend", run.backend());
         if run.opened.description.software {
@@ -205,6 +207,7 @@ impl<'a> Run<'a> {
     pub(crate) fn conclude(mut self) -> Result<()> {
         self.ledger.poll()?;
         self.read_peak_memory();
+        self.note_shares_of_peak();
         self.ledger.record.tuned_operators = self.ops.tuned_operators();
         let measurements = self.ledger.record.measurements.iter();
         let timed_steps =

@@ -1,0 +1,158 @@
+//! Batched matrix products, by Burn or by one of our kernels. None has a backward pass.
+
+mod gpu;
+pub mod kernels;
+
+use crate::{Implementation, Ops, host::Values};
+use burn::tensor::{DType, Tensor};
+use burnmark_cpu::gemm::{Matrix, Product};
+use rayon::prelude::*;
+use serde::Serialize;
+
+/// Whose product runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Variant {
+    /// One dot product for each element.
+    Naive,
+    /// 16 x 16 tiles in shared memory, which only a GPU has.
+    Tiled,
+    /// Register tiles and vector loads.
+    Blocked,
+    Burn,
+}
+
+impl Variant {
+    pub const ALL: [Self; 4] = [Self::Naive, Self::Tiled, Self::Blocked, Self::Burn];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Naive => "naive",
+            Self::Tiled => "tiled",
+            Self::Blocked => "blocked",
+            Self::Burn => "burn",
+        }
+    }
+}
+
+/// A batch of matrices as it lies in memory.
+#[derive(Clone, Debug)]
+pub struct Factor {
+    pub stored: Tensor<3>,
+    /// Whether each matrix enters the product transposed.
+    pub transposed: bool,
+}
+
+impl Factor {
+    fn view(self) -> Tensor<3> {
+        match self.transposed {
+            true => self.stored.swap_dims(1, 2),
+            false => self.stored,
+        }
+    }
+}
+
+impl Ops {
+    /// The variant that this implementation stands for on this device.
+    pub fn matmul_variant(&self) -> Variant {
+        // On a GPU Burn's product can use tensor cores, and ours has not been seen to beat it.
+        match self.implementation() {
+            Implementation::Tuned if self.on_cpu() => Variant::Blocked,
+            _ => Variant::Burn,
+        }
+    }
+
+    /// `[batch, m, k]` by `[batch, k, n]`, in the factors' type. `Tiled` needs a GPU.
+    pub fn matmul(&self, variant: Variant, left: Factor, right: Factor) -> Tensor<3> {
+        if variant == Variant::Burn {
+            return left.view().matmul(right.view());
+        }
+        self.swap_in("matmul");
+        if !self.on_cpu() {
+            return gpu::product(variant, left.view(), right.view());
+        }
+        let dtype = left.stored.dtype();
+        let (left, right) = (HostFactor::of(left), HostFactor::of(right));
+        let shape = [left.shape[0], left.shape[1], right.shape[2]];
+        let values = match variant {
+            Variant::Naive => naive(&left, &right),
+            Variant::Blocked => blocked(&left, &right),
+            _ => unreachable!("`cpu` has no shared memory to tile"),
+        };
+        Values::new(values, shape).into_tensor().cast(dtype)
+    }
+}
+
+struct HostFactor {
+    values: Values,
+    /// As it enters the product.
+    shape: [usize; 3],
+    transposed: bool,
+}
+
+impl HostFactor {
+    fn of(factor: Factor) -> Self {
+        Self {
+            shape: factor.clone().view().dims(),
+            values: Values::of(factor.stored.cast(DType::F32)),
+            transposed: factor.transposed,
+        }
+    }
+
+    fn slice(&self, batch: usize) -> &[f32] {
+        &self.values[batch * self.shape[1] * self.shape[2]..]
+    }
+
+    fn matrix(&self, batch: usize) -> Matrix<'_> {
+        let [_, rows, columns] = self.shape;
+        match self.transposed {
+            true => Matrix::new(self.slice(batch), columns, rows).t(),
+            false => Matrix::new(self.slice(batch), rows, columns),
+        }
+    }
+
+    /// From one row to the next, and from one column to the next.
+    fn steps(&self) -> [usize; 2] {
+        match self.transposed {
+            true => [1, self.shape[1]],
+            false => [self.shape[2], 1],
+        }
+    }
+}
+
+fn naive(left: &HostFactor, right: &HostFactor) -> Vec<f32> {
+    let ([batches, m, k], n) = (left.shape, right.shape[2]);
+    let ([left_row, left_k], [right_k, right_column]) = (left.steps(), right.steps());
+    let mut output = vec![0.0; batches * m * n];
+    output
+        .par_chunks_mut(n)
+        .enumerate()
+        .for_each(|(row, sums)| {
+            let (a, b) = (
+                &left.slice(row / m)[row % m * left_row..],
+                right.slice(row / m),
+            );
+            for (j, sum) in sums.iter_mut().enumerate() {
+                *sum = (0..k)
+                    .map(|p| a[p * left_k] * b[p * right_k + j * right_column])
+                    .sum();
+            }
+        });
+    output
+}
+
+fn blocked(left: &HostFactor, right: &HostFactor) -> Vec<f32> {
+    let ([batches, m, _], n) = (left.shape, right.shape[2]);
+    let length = batches * m * n;
+    let mut output = Vec::with_capacity(length);
+    // A few whole products for each thread balance well enough, and share no packing.
+    let serial = batches >= 4 * rayon::current_num_threads();
+    let matrices = output.spare_capacity_mut()[..length].par_chunks_mut(m * n);
+    matrices.enumerate().for_each(|(batch, matrix)| {
+        let product = Product::new(left.matrix(batch), right.matrix(batch));
+        if serial { product.serial() } else { product }.write_uninit(matrix, n);
+    });
+    // SAFETY: each product has written the whole of its matrix.
+    unsafe { output.set_len(length) };
+    output
+}

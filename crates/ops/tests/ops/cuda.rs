@@ -1,0 +1,186 @@
+//! Generates the CUDA source of every kernel that we wrote and compiles it with NVRTC, which needs
+//! no GPU. NVRTC and its headers come from NVIDIA's wheels in the twins' environment.
+
+#![cfg(target_os = "linux")]
+
+use burnmark_core::testing::{python, repository, succeed};
+use burnmark_ops::{mandel, matmul::kernels as matmul};
+use cubecl::{
+    Compiler,
+    ir::{
+        DeviceIdentity, FloatKind, HardwareProperties, MemoryDeviceProperties, features::Features,
+    },
+    prelude::*,
+};
+use cubecl_cpp::{
+    shared::{CompilationOptions, CppCompiler},
+    target::Cuda,
+};
+use cudarc::nvrtc::{CompileOptions, compile_ptx_with_opts};
+use std::{collections::BTreeSet, path::Path, sync::Arc};
+
+const BUFFER: BufferCompilationArg = BufferCompilationArg { inplace: None };
+
+/// An H100, as far as code generation asks.
+fn hopper() -> Arc<DeviceProperties> {
+    let hardware = HardwareProperties {
+        load_width: 128,
+        vector_register_count: None,
+        plane_size_min: 32,
+        plane_size_max: 32,
+        max_bindings: 1024,
+        max_shared_memory_size: 227 << 10,
+        max_cube_count: (i32::MAX as u32, 65535, 65535),
+        max_units_per_cube: 1024,
+        max_cube_dim: (1024, 1024, 64),
+        num_streaming_multiprocessors: Some(132),
+        num_tensor_cores: None,
+        min_tensor_cores_dim: None,
+        num_cpu_cores: None,
+        last_level_cache_size: None,
+        max_vector_size: VectorSize::MAX,
+        cube_mma_reserved_shared_memory: 0,
+    };
+    let identity = DeviceIdentity {
+        name: "offline".into(),
+        fingerprint: "offline".into(),
+        physical: None,
+    };
+    let memory = MemoryDeviceProperties::new(u64::MAX, 512);
+    let timing = cubecl::profile::TimingMethod::Device;
+    let mut properties =
+        DeviceProperties::new(Features::default(), memory, hardware, timing, identity);
+    cubecl_cpp::register_supported_types(&mut properties);
+    Arc::new(properties)
+}
+
+/// Each kernel by its function's name, in each form that it is launched in.
+fn kernels() -> Vec<(&'static str, KernelDefinition)> {
+    let settings = |units| {
+        KernelSettings::new(
+            *CubeDim::new_1d(units),
+            ExecutionMode::Checked,
+            AddressType::U32,
+        )
+    };
+    let tensor = || TensorCompilationArg {
+        meta: TensorMetaCompilationArg { len: (), rank: () },
+        buffer: BUFFER,
+    };
+    let mut kernels = Vec::new();
+    macro_rules! add {
+        ($name:literal, $kernel:ty, $units:expr, $($argument:expr),*) => {
+            let kernel = <$kernel>::new(settings($units), hopper(), Arc::default(), $($argument),*);
+            kernels.push(($name, kernel.define()));
+        };
+    }
+    add!(
+        "escape_times",
+        mandel::kernel::escape_times::EscapeTimes,
+        mandel::kernel::UNITS,
+        BUFFER,
+        BUFFER,
+        BUFFER,
+        (),
+        (),
+        ()
+    );
+    for float in [FloatKind::F32, FloatKind::F16, FloatKind::BF16] {
+        let (element, units) = (ElemType::Float(float), matmul::UNITS);
+        add!(
+            "naive",
+            matmul::naive::Naive,
+            units,
+            tensor(),
+            tensor(),
+            BUFFER,
+            element
+        );
+        add!(
+            "tiled",
+            matmul::tiled::Tiled,
+            units,
+            tensor(),
+            tensor(),
+            BUFFER,
+            element
+        );
+        // Between them, these read each factor along each axis, singly and in quads.
+        for (width, left, right) in [(4, 2, 2), (4, 1, 1), (1, 2, 1), (1, 1, 2)] {
+            add!(
+                "blocked",
+                matmul::blocked::Blocked,
+                units,
+                tensor(),
+                tensor(),
+                BUFFER,
+                width,
+                left,
+                right,
+                element
+            );
+        }
+    }
+    kernels
+}
+
+#[test]
+fn every_kernel_compiles_with_nvrtc() {
+    let packages = succeed(python().args([
+        "-c",
+        "import sysconfig; print(sysconfig.get_path('platlib'))",
+    ]));
+    let toolkit = Path::new(packages.trim()).join("nvidia/cu13");
+    // SAFETY: loading NVRTC runs only its own initialisers. cudarc then finds it by name.
+    let _nvrtc = unsafe { libloading::Library::new(toolkit.join("lib/libnvrtc.so.13")) }
+        .expect("scripts/test.sh installs NVRTC from scripts/peers/requirements-test.txt");
+    let mut generation = CompilationOptions::default();
+    generation.supports_features.grid_constants = true;
+    for (name, kernel) in kernels() {
+        let source = CppCompiler::<Cuda>::default().compile(kernel, &generation);
+        let source = source
+            .unwrap_or_else(|cause| panic!("{name}: {cause}"))
+            .to_string();
+        let options = CompileOptions {
+            arch: Some("sm_90a"),
+            include_paths: ["include", "include/cccl"]
+                .map(|folder| toolkit.join(folder).display().to_string())
+                .into(),
+            ..CompileOptions::default()
+        };
+        let ptx = compile_ptx_with_opts(&source, options);
+        let ptx = ptx
+            .unwrap_or_else(|cause| panic!("{name}: {cause}\n{source}"))
+            .to_src();
+        assert!(
+            ptx.contains(".entry") && ptx.contains("st.global"),
+            "{name} stores nothing"
+        );
+        assert!(
+            !ptx.contains(".local"),
+            "{name} keeps an array outside its registers"
+        );
+    }
+}
+
+#[test]
+fn no_kernel_is_left_out_of_the_compile_test() {
+    let mut written = BTreeSet::new();
+    for entry in walkdir::WalkDir::new(repository().join("crates")) {
+        let path = entry.unwrap().into_path();
+        if path.extension().is_some_and(|it| it == "rs") && !path.ends_with("tests/ops/cuda.rs") {
+            for rest in std::fs::read_to_string(path)
+                .unwrap()
+                .split("#[cube(launch")
+                .skip(1)
+            {
+                let signature = rest.split_once("fn ").unwrap().1;
+                written.insert(signature.split(['<', '(']).next().unwrap().to_owned());
+            }
+        }
+    }
+    assert_eq!(
+        written,
+        kernels().iter().map(|kernel| kernel.0.to_owned()).collect()
+    );
+}

@@ -1,0 +1,20 @@
+//! The operators' tests, in one executable because each that links Burn is slow to build.
+
+mod cuda;
+mod matmul;
+
+use burn::tensor::{Device, DeviceKind};
+use burnmark_ops::runtime;
+use std::sync::OnceLock;
+
+/// The default wgpu adapter, which may be a software one, with autotuning off.
+fn wgpu() -> Device {
+    static DEVICE: OnceLock<Device> = OnceLock::new();
+    let start = || {
+        runtime::use_kernel_cache(true);
+        let device = Device::wgpu(DeviceKind::DefaultDevice);
+        runtime::skip_autotuning(&device);
+        device
+    };
+    DEVICE.get_or_init(start).clone()
+}
