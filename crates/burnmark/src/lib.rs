@@ -2,6 +2,7 @@
 //! and links no Burn.
 
 pub mod compare;
+pub mod devices;
 mod flags;
 pub mod programs;
 pub mod report;

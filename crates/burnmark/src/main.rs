@@ -1,6 +1,6 @@
 //! The `burnmark` command.
 
-use burnmark::{compare, report, run, twins};
+use burnmark::{compare, devices, report, run, twins};
 use burnmark_core::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 use std::process::ExitCode;
@@ -24,6 +24,8 @@ enum Command {
     Compare(compare::Options),
     /// Turn records into tables or a page
     Report(report::Options),
+    /// List this machine's devices with their measured limits, and why any backend is missing
+    Devices,
     /// Install the Python libraries that the PyTorch, NumPy and numba twins need
     InstallTwins,
 }
@@ -46,6 +48,7 @@ fn execute(arguments: Arguments) -> Result<u8> {
         Some(Command::Run(options)) => return run::main(&options),
         Some(Command::Compare(options)) => return compare::main(&options),
         Some(Command::Report(options)) => report::main(&options)?,
+        Some(Command::Devices) => devices::main()?,
         Some(Command::InstallTwins) => {
             let python = twins::install()?;
             burnmark::tell(&format!("the twins will run on {}", python.display()));

@@ -3,6 +3,7 @@
 use burnmark_core::{Error, Result};
 use serde::Deserialize;
 use std::{
+    collections::BTreeMap,
     path::{Path, PathBuf},
     process::{Command, Stdio},
 };
@@ -29,6 +30,17 @@ pub struct ListedDevice {
     pub name: String,
     pub software: bool,
     pub precisions: Vec<String>,
+    pub peaks: Peaks,
+}
+
+/// A device's measured limits; rates are by precision.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Peaks {
+    pub flops_per_s: BTreeMap<String, f64>,
+    pub matrix_flops_per_s: BTreeMap<String, f64>,
+    pub bytes_per_s: Option<f64>,
+    pub launch_s: Option<f64>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -72,11 +84,21 @@ impl Programs {
 
     /// Asks a workload for this machine's devices. Every workload gives the same answer.
     pub fn devices(&self, workload: &str) -> Result<DeviceList> {
+        self.list(workload, &[])
+    }
+
+    /// Like [`Self::devices`], after measuring each.
+    pub fn devices_with_peaks(&self, workload: &str) -> Result<DeviceList> {
+        self.list(workload, &["--peaks"])
+    }
+
+    fn list(&self, workload: &str, flags: &[&str]) -> Result<DeviceList> {
         let failed = |cause: &dyn std::fmt::Display| {
             Error::unavailable(format!("`{workload} --list-devices` failed: {cause}"))
         };
         let output = Command::new(self.path(workload)?)
             .args(["--list-devices", "--json"])
+            .args(flags)
             .stdin(Stdio::null())
             .output()
             .map_err(|cause| failed(&cause))?;

@@ -2,6 +2,7 @@
 
 mod browser;
 mod compare;
+mod devices;
 mod records;
 mod report;
 mod resume;
