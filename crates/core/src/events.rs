@@ -24,7 +24,14 @@ pub enum Event<'a> {
     /// A loop of steps begins; `expected` counts them where that is known.
     StepsStarted {
         measurement: &'a str,
+        /// What its work is counted in.
+        unit: &'a str,
         expected: Option<u64>,
+    },
+    /// The step's input is at hand, and its clock is about to start.
+    StepStarting {
+        measurement: &'a str,
+        number: u64,
     },
     Step {
         measurement: &'a str,
@@ -37,6 +44,8 @@ pub enum Event<'a> {
     },
     EvaluationStarted {
         epoch: u64,
+        /// The workload's main metric.
+        metric: &'a str,
     },
     Evaluated(&'a Evaluation),
     /// The last event of every run that started, however it ended. Listeners flush here.
@@ -46,4 +55,7 @@ pub enum Event<'a> {
 pub trait Listener {
     /// `at` is the time since the run began, on the clock that times its steps.
     fn on(&mut self, at: Duration, event: Event<'_>) -> Result<()>;
+
+    /// Adds what this listener has learnt to the record, just before [`Event::Finished`].
+    fn amend(&mut self, _record: &mut Record) {}
 }

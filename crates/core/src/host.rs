@@ -34,6 +34,19 @@ pub fn memory_bytes() -> Option<u64> {
     Some(physical.min(limit.unwrap_or(physical)))
 }
 
+/// This process's resident size now.
+pub fn resident_bytes() -> Option<u64> {
+    // Far quicker than the portable way, which matters between a step's phases.
+    if let Ok(sizes) = std::fs::read_to_string("/proc/self/statm") {
+        let pages: u64 = sizes.split(' ').nth(1)?.parse().ok()?;
+        // SAFETY: it reads a constant of the system.
+        return Some(pages * unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as u64);
+    }
+    let (mut system, id) = (System::new(), sysinfo::get_current_pid().ok()?);
+    system.refresh_processes(sysinfo::ProcessesToUpdate::Some(&[id]), false);
+    Some(system.process(id)?.memory())
+}
+
 /// The largest resident size that this process has had.
 pub fn peak_resident_bytes() -> Option<u64> {
     // On Linux, getrusage would include the peak of the process that started this one.

@@ -44,6 +44,8 @@ pub struct Record {
     pub check: Check,
     pub model: Option<Model>,
     pub memory: Memory,
+    /// Null without an NVIDIA GPU.
+    pub gpu: Option<Gpu>,
     pub warnings: Vec<Warning>,
     /// Added by `burnmark run` once the run has ended.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -250,6 +252,25 @@ pub struct Memory {
     pub peak_device_bytes: Option<u64>,
     /// The process's size once its libraries were loaded, before any data or model.
     pub idle_host_bytes: Option<u64>,
+}
+
+/// What NVML said of the whole card, other processes included, between steps.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Gpu {
+    pub memory_bytes: Option<u64>,
+    pub peak_used_bytes: Option<u64>,
+    pub power_limit_w: Option<f64>,
+    pub max_clock_mhz: Option<u32>,
+    pub mean_clock_mhz: Option<f64>,
+    pub min_clock_mhz: Option<u32>,
+    pub memory_clock_mhz: Option<u32>,
+    pub energy_j: Option<f64>,
+    /// The time in which `energy_j` was used.
+    pub energy_over_s: Option<f64>,
+    /// The share of the readings in which power or heat held the clocks down.
+    pub throttled_share: Option<f64>,
+    pub throttle_reasons: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -74,6 +74,45 @@ pub fn assert_parity(binary: &str, flags: &str, backend: &str, script: &str) {
     }
 }
 
+/// A folder with one recording stand-in under the names of the CUDA driver, NVTX and NVML.
+pub fn nvidia_stand_in() -> TempDir {
+    let folder = tempfile::tempdir().expect("a temporary folder");
+    let driver = folder.path().join("libcuda.so.1");
+    let source = repository().join("crates/core/tests/nvidia_stand_in.c");
+    succeed(
+        Command::new("cc")
+            .args(["-shared", "-fPIC", "-o"])
+            .args([&driver, &source]),
+    );
+    for name in ["libnvtx3interop.so.1", "libnvidia-ml.so.1"] {
+        std::fs::copy(&driver, folder.path().join(name)).expect("the folder is writable");
+    }
+    folder
+}
+
+/// A span of a `trace.json`, in microseconds.
+#[derive(Clone, Debug)]
+pub struct TraceSpan {
+    pub name: String,
+    pub category: String,
+    pub track: String,
+    pub start: f64,
+    pub end: f64,
+}
+
+impl TraceSpan {
+    /// Half of the trace's resolution.
+    const SLACK: f64 = 0.0005;
+
+    pub fn duration(&self) -> f64 {
+        self.end - self.start
+    }
+
+    pub fn holds(&self, other: &Self) -> bool {
+        self.start <= other.start + Self::SLACK && other.end <= self.end + Self::SLACK
+    }
+}
+
 /// A finished run, in a folder of its own.
 pub struct Finished {
     pub output: Output,
@@ -114,6 +153,37 @@ impl Finished {
         let record = self.ok();
         assert_eq!(record.check.status, CheckStatus::Passed);
         record
+    }
+
+    /// The trace's spans, which must nest on each track, and the names of its counters.
+    pub fn trace(&self) -> (Vec<TraceSpan>, Vec<String>) {
+        let file = std::fs::read(self.folder.path().join("trace.json")).expect("a trace");
+        let trace: serde_json::Value = serde_json::from_slice(&file).expect("valid JSON");
+        let events = trace["traceEvents"].as_array().expect("a list of events");
+        let of = |kind: &'static str| events.iter().filter(move |event| event["ph"] == kind);
+        let text = |value: &serde_json::Value| value.as_str().expect("a text").to_owned();
+        let span = |event: &serde_json::Value| {
+            let track = of("M")
+                .find(|name| name["tid"] == event["tid"])
+                .expect("a named track");
+            let [start, duration] = ["ts", "dur"].map(|key| event[key].as_f64().expect("a time"));
+            TraceSpan {
+                name: text(&event["name"]),
+                category: text(&event["cat"]),
+                track: text(&track["args"]["name"]),
+                start,
+                end: start + duration,
+            }
+        };
+        let spans: Vec<_> = of("X").map(span).collect();
+        for (index, a) in spans.iter().enumerate() {
+            for b in spans[index + 1..].iter().filter(|b| b.track == a.track) {
+                let apart = a.end.min(b.end) <= a.start.max(b.start) + TraceSpan::SLACK;
+                assert!(apart || a.holds(b), "{a:?} and {b:?} overlap");
+            }
+        }
+        let counters = std::collections::BTreeSet::from_iter(of("C").map(|it| text(&it["name"])));
+        (spans, counters.into_iter().collect())
     }
 
     /// Asserts the exit code, and a message with each of `phrases` that is not a panic's.

@@ -8,6 +8,7 @@ mod command_line;
 mod devices;
 mod entry;
 mod export;
+mod feed;
 mod interrupt;
 mod measure;
 mod progress;
@@ -18,6 +19,7 @@ pub mod training;
 pub use command_line::{defaults, values};
 pub use devices::Backend;
 pub use entry::{main, main_with};
+pub use feed::Delivery;
 pub use measure::Output;
 pub use run::Run;
 

@@ -143,6 +143,7 @@ impl Run<'_> {
         let measurement = &meter.name().to_string();
         self.ledger.emit(Event::StepsStarted {
             measurement,
+            unit: meter.unit(),
             expected,
         })?;
         let (clock, was_polling) = (self.ledger.clock, self.ledger.set_polling(true));
@@ -203,6 +204,14 @@ impl<S: Steps> Steps for Reported<'_, S> {
 
     fn next_input(&mut self) -> Result<Option<(S::Input, Work)>> {
         self.steps.next_input()
+    }
+
+    fn announce(&mut self, number: u64) -> Result<()> {
+        let measurement = self.measurement;
+        self.ledger.emit(Event::StepStarting {
+            measurement,
+            number,
+        })
     }
 
     fn launch(&mut self, input: S::Input) -> Result<()> {

@@ -28,6 +28,7 @@ impl Listener for Progress {
             Event::StepsStarted {
                 measurement,
                 expected,
+                ..
             } => {
                 (self.expected, self.done) = (expected, 0);
                 self.bar = stderr().is_terminal().then(|| bar(measurement, expected));

@@ -151,13 +151,14 @@ fn measurement_lines(measurement: &Measurement) -> Vec<String> {
     );
 
     if let Some(phases) = &measurement.phases_ms {
+        let total: f64 = phases.values().sum();
         let mut phases: Vec<_> = phases.iter().collect();
         phases.sort_by(|one, other| other.1.total_cmp(one.1));
         let phases: Vec<_> = phases
             .iter()
-            .map(|&(name, &ms)| format!("{name} {}", figure(ms)))
+            .map(|&(name, &ms)| format!("{name} {} ms ({:.0}%)", figure(ms), 100.0 * ms / total))
             .collect();
-        lines.push(format!("phases, largest first: {} ms", phases.join(", ")));
+        lines.push(format!("phases, largest first: {}", phases.join(", ")));
     }
     lines
 }

@@ -91,15 +91,17 @@ impl NeuMf {
             self.mlp_user_embed.at(users),
             self.mlp_item_embed.at(items),
         ]);
-        for layer in &self.mlp {
+        hidden = ops.layer("embeddings", hidden);
+        for (index, layer) in self.mlp.iter().enumerate() {
             hidden = ops.linear_relu_dropout(
                 hidden,
                 layer.weight.val(),
                 Some(layer.bias.val()),
                 self.dropout,
             );
+            hidden = ops.layer(format_args!("mlp.{index}"), hidden);
         }
         let both = Tensor::cat(vec![ops.lowered(factors), ops.lowered(hidden)], 1);
-        self.output.forward(ops, both).cast(DType::F32)
+        ops.layer("output", self.output.forward(ops, both).cast(DType::F32))
     }
 }

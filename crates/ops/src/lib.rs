@@ -9,6 +9,7 @@ mod dropout;
 mod embedding;
 mod feed_forward;
 mod host;
+mod layer;
 mod layer_norm;
 mod linear;
 mod loss;

@@ -73,6 +73,18 @@ pub struct StepSample {
     pub cold: bool,
 }
 
+impl StepSample {
+    /// Units of work a second, unless it is cold.
+    pub fn throughput(&self) -> Option<f64> {
+        (!self.cold).then(|| self.work.units as f64 / self.time.as_secs_f64())
+    }
+
+    /// The time of one of its steps, unless it is cold.
+    pub fn step_ms(&self) -> Option<f64> {
+        (!self.cold).then(|| milliseconds(self.time) / self.steps as f64)
+    }
+}
+
 /// The running totals of one measurement.
 pub struct Meter {
     name: String,
@@ -135,6 +147,10 @@ impl Meter {
 
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    pub fn unit(&self) -> &str {
+        &self.unit
     }
 
     /// The steps that count in the figures.

@@ -24,6 +24,11 @@ impl WallClock {
     pub fn start() -> Self {
         Self(Instant::now())
     }
+
+    /// What this clock showed at `instant`.
+    pub fn reading(&self, instant: Instant) -> Duration {
+        instant.saturating_duration_since(self.0)
+    }
 }
 
 impl Clock for WallClock {
@@ -38,6 +43,11 @@ pub trait Steps {
 
     /// Waits for the next host input. `None` ends the loop.
     fn next_input(&mut self) -> Result<Option<(Self::Input, Work)>>;
+
+    /// Called off the clock, before the first of the steps that share a wait.
+    fn announce(&mut self, _number: u64) -> Result<()> {
+        Ok(())
+    }
 
     /// Hands the input to the device, and keeps the outputs alive until [`Steps::wait`].
     fn launch(&mut self, input: Self::Input) -> Result<()>;
@@ -92,6 +102,9 @@ pub fn time_steps(
             }
         } else {
             queued.wait = waited;
+        }
+        if queued.steps == 0 {
+            steps.announce(meter.last_number() + 1)?;
         }
         let launched = clock.now();
         if queued.steps == 0 {

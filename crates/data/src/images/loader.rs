@@ -7,7 +7,7 @@ use super::{
     pending::{Part, Pending},
     transform::Transformer,
 };
-use burnmark_core::{Error, ErrorKind, Result};
+use burnmark_core::{Error, ErrorKind, Result, logs::timeline};
 use crossbeam_channel::{Receiver, Sender, unbounded};
 use std::{
     collections::VecDeque,
@@ -51,6 +51,17 @@ pub struct Cost {
     pub transform: Duration,
     /// The size of the files read.
     pub bytes: u64,
+}
+
+impl Cost {
+    /// The stages by name, as a trace shows them.
+    pub fn stages(&self) -> [(&'static str, Duration); 3] {
+        [
+            ("read", self.read),
+            ("decode", self.decode),
+            ("transform", self.transform),
+        ]
+    }
 }
 
 impl AddAssign for Cost {
@@ -302,11 +313,11 @@ impl Worker {
 
     fn load(&mut self, example: usize, task: &mut Task, cost: &mut Cost) -> Result<()> {
         let Self { set, image, .. } = self;
-        let file = timed(&mut cost.read, || set.read(example, &mut self.file))?;
+        let file = timed("read", &mut cost.read, || set.read(example, &mut self.file))?;
         cost.bytes += file.len() as u64;
-        timed(&mut cost.decode, || image.decode(file))
+        timed("decode", &mut cost.decode, || image.decode(file))
             .map_err(|cause| Error::input(&set.path(example), cause))?;
-        timed(&mut cost.transform, || {
+        timed("transform", &mut cost.transform, || {
             let preprocessing = &self.options.preprocessing;
             let place = preprocessing.place(task.view, task.example, image.width, image.height);
             self.transformer.transform(image, place, task.part.values());
@@ -315,9 +326,11 @@ impl Worker {
     }
 }
 
-fn timed<T>(total: &mut Duration, work: impl FnOnce() -> T) -> T {
+fn timed<T>(stage: &str, total: &mut Duration, work: impl FnOnce() -> T) -> T {
     let start = Instant::now();
     let result = work();
-    *total += start.elapsed();
+    let end = Instant::now();
+    *total += end - start;
+    timeline::background(stage, start, end);
     result
 }

@@ -2,7 +2,11 @@
 
 use super::values;
 use crate::Backend;
-use burnmark_core::{host, timing::Bounds};
+use burnmark_core::{
+    host,
+    logs::{Format, StepRange},
+    timing::Bounds,
+};
 use burnmark_ops::{Implementation, Precision};
 use clap::Args;
 use serde::Serialize;
@@ -70,6 +74,19 @@ pub struct CommonFlags {
     #[arg(long)]
     #[serde(skip)]
     pub json: bool,
+    /// Further logs to write in the run's folder, separated by commas
+    #[arg(long, value_name = "FORMATS", value_delimiter = ',', value_parser = values::one_of(Format::ALL, Format::name))]
+    #[serde(skip)]
+    pub log: Vec<Format>,
+    /// Write each step's phases to trace.json, for Perfetto
+    #[arg(long, conflicts_with = "pipelined")]
+    pub trace: bool,
+    /// Like --trace, with the forward and backward passes broken down by layer
+    #[arg(long, conflicts_with = "pipelined")]
+    pub trace_layers: bool,
+    /// Run the CUDA profiler for these steps, both ends included, and trace no others
+    #[arg(long, value_name = "A..B", conflicts_with = "pipelined")]
+    pub profile_steps: Option<StepRange>,
     /// Time nothing, but write the settings, weights and inputs that a Python twin replays
     #[arg(long, value_name = "DIR", conflicts_with = "out")]
     #[serde(skip)]
@@ -81,6 +98,10 @@ pub struct CommonFlags {
 }
 
 impl CommonFlags {
+    pub fn is_traced(&self) -> bool {
+        self.trace || self.trace_layers
+    }
+
     pub fn bounds(&self) -> Bounds {
         match (self.steps, self.seconds) {
             (None, None) => DEFAULT_BOUNDS,

@@ -95,6 +95,11 @@ impl Ledger {
             Ok(()) => self.record.status = Status::Ok,
             Err(error) => mark_ended(&mut self.record, error),
         }
+        let known = self.record.warnings.len();
+        for listener in &mut self.listeners {
+            listener.amend(&mut self.record);
+        }
+        self.record.warnings[known..].iter().for_each(super::show);
         let flushed = broadcast(
             &mut self.listeners,
             &self.clock,

@@ -1,5 +1,6 @@
 //! What a workload is given: its device and operators, and the parts of the record that it fills.
 
+mod instruments;
 mod ledger;
 
 pub(crate) use ledger::Ledger;
@@ -43,6 +44,7 @@ impl<'a> Run<'a> {
         ledger.record.device = Some(opened.description.clone());
         ledger.record.memory.idle_host_bytes = host::peak_resident_bytes();
         opened.require(flags.precision)?;
+        instruments::attach(ledger, flags, &opened)?;
         let mut run = Self {
             ops: Ops::new(&opened.device, flags.implementation, flags.precision),
             ledger,
@@ -64,6 +66,9 @@ impl<'a> Run<'a> {
                 "half precision is no speed path on cpu",
                 "use --precision f32",
             ));
+        }
+        if flags.trace_layers || (flags.trace && !run.ops.on_cpu()) {
+            run.warn(Warning::new("a traced step waits for the device again and again, so these timings are not its best", "time it without a trace"));
         }
         run.ledger.announce(|record| Event::Started(record))?;
         Ok(run)
@@ -138,7 +143,7 @@ impl<'a> Run<'a> {
     pub fn warn(&mut self, warning: Warning) {
         let kept = Warning::new(settings::without_folders(&warning.message), &warning.remedy);
         if !self.ledger.record.warnings.contains(&kept) {
-            eprintln!("warning: {}; {}", warning.message, warning.remedy);
+            show(&warning);
             self.ledger.record.warnings.push(kept);
         }
     }
@@ -216,6 +221,10 @@ impl<'a> Run<'a> {
         warnings.into_iter().for_each(|warning| self.warn(warning));
         Ok(())
     }
+}
+
+fn show(warning: &Warning) {
+    eprintln!("warning: {}; {}", warning.message, warning.remedy);
 }
 
 fn too_few_samples(measurement: &record::Measurement) -> Option<Warning> {

@@ -30,16 +30,17 @@ const VERSION: u64 = 1;
 const OPTIMIZER_PREFIX: &str = "optimizer/";
 
 /// Settings that leave the weights as they would be. The data is compared by its fingerprint.
-const FREE_SETTINGS: [&str; 11] = [
+const FREE_SETTINGS: [&str; 12] = [
     "checkpoint_every",
     "data",
     "device",
-    "log",
     "no_check",
     "pipelined",
     "profile_steps",
     "resume",
     "threads",
+    "trace",
+    "trace_layers",
     "warmup_steps",
     "workers",
 ];

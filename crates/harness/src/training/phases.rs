@@ -3,6 +3,7 @@
 use burn::tensor::Device;
 use burnmark_core::{
     Result,
+    logs::timeline,
     timing::{Clock, Meter, StepSample, WallClock},
 };
 use burnmark_ops::{Ops, parameters::device_failure};
@@ -23,9 +24,11 @@ pub(super) struct Phases {
 }
 
 impl Phases {
-    /// For timed steps, which on a GPU must not be slowed: there they come from a separate pass.
+    /// For timed steps, which on a GPU must not be slowed: there they come from a separate pass,
+    /// unless a trace asks for them.
     pub fn where_free(clock: WallClock, ops: &Ops) -> Self {
-        Self::new(clock, ops.on_cpu().then(|| ops.device().clone()))
+        let wanted = ops.on_cpu() || timeline::is_on();
+        Self::new(clock, wanted.then(|| ops.device().clone()))
     }
 
     pub fn new(clock: WallClock, device: Option<Device>) -> Self {
@@ -52,6 +55,8 @@ impl Phases {
             device.sync().map_err(device_failure)?;
             let now = self.clock.now();
             *self.pending.entry(phase).or_default() += now - self.phase_began;
+            timeline::phase(phase, self.phase_began, now);
+            timeline::memory(|| Some(device.memory_pool_usage()?.bytes_in_use));
             self.phase_began = now;
         }
         Ok(())

@@ -152,6 +152,7 @@ impl<W: Workload> Predictor<'_, '_, W> {
                 Ok(())
             },
         );
+        passes.phases = Phases::where_free(self.run.ledger.clock, &ops);
         self.run.time(
             &mut self.totals.meter,
             Bounds::default(),
@@ -171,7 +172,10 @@ impl<W: Workload> Predictor<'_, '_, W> {
         let epoch = self.epoch.unwrap_or(0);
         let first = self.run.ledger.record.evaluations.len();
         for split in self.workload.splits() {
-            self.run.ledger.emit(Event::EvaluationStarted { epoch })?;
+            self.run.ledger.emit(Event::EvaluationStarted {
+                epoch,
+                metric: self.workload.main_metric(),
+            })?;
             let scores = self.workload.evaluate(&split, self)?;
             let evaluation = Evaluation {
                 split,

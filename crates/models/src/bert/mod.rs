@@ -90,7 +90,7 @@ impl Bert {
             Architecture::DistilBert => relu(pooled),
         };
         let pooled = ops.dropout(pooled, self.config.head_dropout);
-        self.head.forward(ops, pooled).cast(DType::F32)
+        ops.layer("head", self.head.forward(ops, pooled).cast(DType::F32))
     }
 
     /// The start and end logits of [`Head::Span`]: [batch, length] each, in f32.
@@ -98,14 +98,19 @@ impl Bert {
     pub fn span(&self, ops: &Ops, input: &Input) -> [Tensor<2>; 2] {
         assert_eq!(self.kind, Head::Span);
         let hidden = ops.dropout(self.encode(ops, input), self.config.span_dropout);
-        let logits = self.head.forward(ops, hidden).cast(DType::F32);
+        let logits = ops.layer("head", self.head.forward(ops, hidden).cast(DType::F32));
         [0, 1].map(|column| logits.clone().narrow(1, column, 1).reshape(input.shape()))
     }
 
     fn encode(&self, ops: &Ops, input: &Input) -> Tensor<2> {
         let embedded = self.embeddings.forward(ops, &self.config, input);
-        self.layers.iter().fold(embedded, |hidden, layer| {
-            layer.forward(ops, &self.config, input, hidden)
-        })
+        let layers = self.layers.iter().enumerate();
+        layers.fold(
+            ops.layer("embeddings", embedded),
+            |hidden, (index, layer)| {
+                let hidden = layer.forward(ops, &self.config, input, hidden);
+                ops.layer(format_args!("layer.{index}"), hidden)
+            },
+        )
     }
 }
