@@ -1,0 +1,122 @@
+"""io-test's twin: PyTorch's DataLoader, with torchvision's decoder and transforms."""
+
+import io
+import itertools
+import math
+from collections.abc import Iterator
+from pathlib import Path
+
+import harness
+import numpy as np
+import timing
+import torch
+from harness import Run, RunError
+from PIL import Image
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
+from torch_device import open_device, synchronize
+from torchvision.io import ImageReadMode, decode_image
+from torchvision.transforms import v2
+from torchvision.transforms.v2 import functional
+
+# Pixels, the size of the file, and the bad files passed over before it, one on each line.
+Example = tuple[Tensor, int, str]
+
+
+class Images(Dataset[Example]):
+    """Stays on uint8 tensors up to the normalisation, which is faster than the usual Pillow transforms."""
+
+    def __init__(self, run: Run) -> None:
+        self.files: list[Path] = [run.export / name for name in run.details["files"]]
+        # The binary holds generated files in memory too.
+        self.held = [file.read_bytes() for file in self.files] if run.settings["data"] is None else None
+        self.skip_bad: bool = run.settings["skip_bad"]
+        preprocessing = run.details["preprocessing"]
+        self.side: int = preprocessing["size"]
+        self.crop = v2.RandomResizedCrop(self.side)
+        # Repeated along a row, since broadcasting over three channels at a time is slow.
+        mean, deviation = (torch.tensor(preprocessing[key]).repeat(self.side) for key in ("mean", "deviation"))
+        self.scale, self.shift = 1 / (255 * deviation), -mean / deviation
+
+    def decode(self, index: int) -> tuple[Tensor, int]:
+        content = bytearray(self.held[index] if self.held else self.files[index].read_bytes())
+        try:
+            image = decode_image(torch.frombuffer(content, dtype=torch.uint8), ImageReadMode.RGB)
+            if image.dtype == torch.uint8 and image.dim() == 3:
+                return image, len(content)
+        except RuntimeError:
+            pass
+        # Pillow knows more formats, and has the last word on a bad file.
+        return functional.pil_to_tensor(Image.open(io.BytesIO(content)).convert("RGB")), len(content)
+
+    def transform(self, image: Tensor, crop: list[int], flipped: bool) -> Tensor:
+        left, top, width, height = crop
+        image = functional.resized_crop(image, top, left, height, width, [self.side] * 2, antialias=True)
+        image = functional.horizontal_flip(image) if flipped else image
+        rows = image.permute(1, 2, 0).reshape(self.side, -1).float()
+        return torch.addcmul(self.shift, rows, self.scale, out=rows).view(self.side, self.side, 3)
+
+    def __getitem__(self, index: int) -> Example:
+        bad: list[str] = []
+        for offset in range(len(self.files) if self.skip_bad else 1):
+            example = (index + offset) % len(self.files)
+            try:
+                image, size = self.decode(example)
+            except (OSError, ValueError, Image.DecompressionBombError):
+                bad.append(self.files[example].name + f" (image {example})")
+                continue
+            top, left, height, width = self.crop.get_params(image, self.crop.scale, self.crop.ratio)
+            flipped = torch.rand(1).item() < 0.5
+            return self.transform(image, [left, top, width, height], flipped), size, "\n".join(bad)
+        return torch.zeros(self.side, self.side, 3), 0, "\n".join(bad)
+
+
+def endless_order(count: int) -> Iterator[int]:
+    """One shuffled epoch after another, so that the workers never stop between them."""
+    return itertools.chain.from_iterable(torch.randperm(count).tolist() for _ in itertools.count())
+
+
+def io_test(run: Run) -> None:
+    device = open_device(run)
+    run.note_libraries("torchvision", "pillow")
+    images, batch_size = Images(run), run.settings["batch_size"]
+    loader = DataLoader(
+        images,
+        batch_size=batch_size,
+        sampler=endless_order(len(images.files)),
+        num_workers=run.settings["workers"],
+        pin_memory=device.type == "cuda",
+    )
+    batches = iter(loader)
+    file_bytes: dict[int, int] = {}
+    bad: set[str] = set()
+
+    def launch(step: int) -> Tensor:
+        pixels, sizes, passed_over = next(batches)
+        bad.update(name for names in passed_over for name in names.splitlines())
+        if not sizes.all():
+            raise RunError("input", f"cannot decode {min(bad)}; remove it, or export with --skip-bad")
+        file_bytes[step] = int(sizes.sum())
+        uploaded: Tensor = pixels.to(device, non_blocking=True)
+        return uploaded
+
+    def work(step: int) -> timing.Work:
+        return timing.Work(batch_size, counts={"bytes": file_bytes.get(step, 0)})
+
+    timing.measure(run, "load", "images", work, launch, lambda: synchronize(device))
+    batches = iter(())
+    run.record["data"]["skipped"] = len(bad)
+
+    def error_in_levels() -> float:
+        expected, errors = run.arrays("expected"), []
+        for crop in run.details["crops"]:
+            pixels = images.transform(images.decode(crop["index"])[0], crop["crop"], crop["flipped"])
+            difference = pixels.to(device).cpu().numpy() - expected[str(crop["index"])]
+            errors.append(np.abs(difference / images.scale[:3].numpy()).max())
+        return float(np.max(errors)) if errors else math.inf
+
+    run.check("given crops, against an f64 transform", error_in_levels, run.details["tolerance_levels"])
+
+
+if __name__ == "__main__":
+    harness.main(io_test)
