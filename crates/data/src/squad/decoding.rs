@@ -57,8 +57,8 @@ struct Prediction<'a> {
 pub struct Predictions<'a> {
     pub(super) set: &'a Set,
     predictions: Vec<Prediction<'a>>,
-    /// The mean over the windows with a target.
-    pub(super) loss: f64,
+    /// The mean over the windows with a target, if there are any.
+    pub(super) loss: Option<f64>,
 }
 
 impl<'a> Predictions<'a> {
@@ -73,10 +73,11 @@ impl<'a> Predictions<'a> {
                 let [start, end] = (*target)?.map(|position| position as usize);
                 Some((cross_entropy(&logits.start, start) + cross_entropy(&logits.end, end)) / 2.0)
             });
+        let known = windows.targets.iter().flatten().count();
         Self {
             set,
             predictions: questions.map(predict).collect(),
-            loss: losses.sum::<f64>() / windows.targets.iter().flatten().count() as f64,
+            loss: (known > 0).then(|| losses.sum::<f64>() / known as f64),
         }
     }
 

@@ -7,7 +7,7 @@ impl Predictions<'_> {
     /// The loss and the official metrics.
     pub fn score(&self) -> Metrics {
         let mut metrics = self.set.score(self.answers());
-        metrics.extend(named([("loss", self.loss)]));
+        metrics.extend(named(self.loss.map(|loss| ("loss", loss))));
         metrics
     }
 }

@@ -1,0 +1,16 @@
+//! What the BERT workloads share: flags, model lookup, batches and the fine-tuning recipe.
+//!
+//! A binary finds its [`Encoder`], turns its files into a [`Dataset`], and runs [`FineTuning`].
+
+mod batch;
+mod dataset;
+mod encoder;
+mod fine_tuning;
+mod flags;
+pub mod glue;
+
+pub use batch::{Batch, Padding, Target, Tokens};
+pub use dataset::{Dataset, Needs, Split};
+pub use encoder::Encoder;
+pub use fine_tuning::FineTuning;
+pub use flags::BertFlags;
