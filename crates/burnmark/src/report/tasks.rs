@@ -6,6 +6,17 @@ use crate::{
     units,
 };
 
+/// Flags that change what a model learns, and not the work of a step.
+const RECIPE: [&str; 7] = [
+    "learning_rate",
+    "lr_warmup",
+    "beta1",
+    "beta2",
+    "epochs",
+    "patience",
+    "target",
+];
+
 /// One piece of work, on one machine, at which settings and implementations compete.
 pub struct Task<'a> {
     /// `bert-glue train`.
@@ -62,20 +73,21 @@ pub fn arrange(results: &Results) -> Vec<Task<'_>> {
     tasks
 }
 
-/// The notable flags of a cell's task, and any that set it apart from a task of the same name.
+/// The notable and stated flags of a cell's task, and any that set it apart from a namesake.
 fn shape(cell: &Cell, namesakes: &[&Cell]) -> String {
-    if !cell.is_ok() && cell.record().suite.is_some() {
-        // It may know only what its suite said, and then looks like no other.
-        let stated = cell.identity.keys().map(String::as_str).collect();
-        return naming::describe(cell, Role::Task, &stated);
-    }
     let name = |cell: &Cell| {
         let notable = naming::describe(cell, Role::Task, &Default::default());
         (cell.value(flags::MODE), notable, naming::data(cell))
     };
     let own_name = name(cell);
     let alike = namesakes.iter().filter(|other| name(other) == own_name);
-    naming::describe(cell, Role::Task, &naming::varying(alike.copied()))
+    let mut shown = naming::varying(alike.copied());
+    if cell.record().suite.is_some() {
+        // A suite states few flags, and those are what its reader needs to know.
+        let stated = cell.identity.keys().map(String::as_str);
+        shown.extend(stated.filter(|flag| !RECIPE.contains(flag)));
+    }
+    naming::describe(cell, Role::Task, &shown)
 }
 
 /// One task for each measurement that the cells have.

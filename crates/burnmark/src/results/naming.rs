@@ -143,8 +143,9 @@ pub fn order(cell: &Cell) -> impl Ord + use<> {
     (
         cell.origin.get(flags::MACHINE).cloned(),
         cell.workload().to_owned(),
+        ["model", MODE].map(ranked),
         part(Role::Task),
-        [MODE, PRECISION].map(ranked),
+        ranked(PRECISION),
         [part(Role::Setting), part(Role::Incidental)],
         [BACKEND, IMPLEMENTATION].map(ranked),
         part(Role::Contender),

@@ -78,7 +78,10 @@ impl Fault {
         };
         match (status.code(), status.signal()) {
             (_, Some(libc::SIGKILL)) => no_memory("killed, most likely for lack of memory"),
-            (Some(2), _) => Self::failed(ErrorKind::Usage.name(), said.to_owned()),
+            (Some(2), _) => Self::failed(
+                ErrorKind::Usage.name(),
+                format!("{said}; check the suite against the workload's --help"),
+            ),
             (Some(3), _) => Self::unavailable(said),
             _ if said.starts_with("ModuleNotFoundError") => {
                 Self::unavailable(format!("{said}: {}", twins::not_installed()))

@@ -84,7 +84,12 @@ impl Benchmark {
         axis.map(|(_, values)| values.as_slice())
     }
 
-    fn set(&mut self, key: &str, values: Vec<String>) -> Result<(), String> {
+    fn set(&mut self, key: &str, mut values: Vec<String>) -> Result<(), String> {
+        if matches!(key, flags::BACKEND | flags::IMPLEMENTATION) {
+            values
+                .iter_mut()
+                .for_each(|name| name.make_ascii_lowercase());
+        }
         let is_name = |text: &str| {
             let allowed = |c: char| c.is_ascii_alphanumeric() || "-_".contains(c);
             !text.is_empty() && text.chars().all(allowed)

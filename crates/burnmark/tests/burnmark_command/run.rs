@@ -110,7 +110,7 @@ fn a_suite_in_which_nothing_is_available_exits_with_3() {
 fn twins_share_one_export_which_is_then_removed() {
     let sandbox = Sandbox::new();
     let suite = format!(
-        "repeats = 2\nbatch-size = 32\nimplementation = ['tuned', 'pytorch', 'numpy']\n{ALPHA}\
+        "repeats = 2\nbatch-size = 32\nimplementation = ['tuned', 'PyTorch', 'numpy']\n{ALPHA}\
          [[benchmark]]\nworkload = 'beta'"
     );
     let expected = [
