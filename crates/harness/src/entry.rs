@@ -25,6 +25,12 @@ const STACK_BYTES: usize = 64 << 20;
 /// Runs `workload` with its own flags `F`, beside the flags that every binary has.
 pub fn main<F: Parser + Serialize + Send>(workload: fn(F, &mut Run) -> Result<()>) -> ExitCode {
     silence_panics();
+    if std::env::var_os("XDG_RUNTIME_DIR").is_none() {
+        // Without a desktop, the Mesa layer that this turns off prints a false error at each look
+        // for adapters.
+        // SAFETY: this is the first thing that a binary does, so no other thread exists yet.
+        unsafe { std::env::set_var("NODEVICE_SELECT", "1") };
+    }
     main_with(std::env::args_os(), workload).into()
 }
 

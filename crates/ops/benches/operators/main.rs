@@ -1,5 +1,6 @@
 //! Each operator's stock and tuned arm on `cpu`, forward and backward, at the workloads' shapes.
 
+mod dense;
 mod transformer;
 
 use burn::tensor::{Device, Distribution, Tensor};
@@ -43,6 +44,7 @@ fn main() {
             .warm_up_time(Duration::from_millis(200))
             .measurement_time(Duration::from_secs(1))
             .configure_from_args();
+        dense::all(&mut criterion);
         transformer::all(&mut criterion);
     });
 }

@@ -18,3 +18,4 @@ fn wgpu() -> Device {
     };
     DEVICE.get_or_init(start).clone()
 }
+mod dense;
