@@ -28,7 +28,9 @@ macro_rules! tensor_output {
         impl<const D: usize> Output for $tensor {
             fn wait(&self) -> Result<()> {
                 let first = self.clone().slice([0; D].map(|start| start..start + 1));
-                first.try_into_data().map(drop).map_err(device_failure)
+                // `try_into_data` would not do: it puts the read off until its bytes are used.
+                let values = first.try_into_vec_as::<f32>();
+                values.map(drop).map_err(device_failure)
             }
         }
     };

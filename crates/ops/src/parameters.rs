@@ -3,7 +3,7 @@
 //! Names, unlike Burn's parameter ids, are the same in every process and in the twins.
 
 use burn::{
-    backend::{Dispatch, DispatchTensor, ops::FloatTensorOps},
+    backend::{Dispatch, DispatchTensor, TensorMetadata, ops::FloatTensorOps},
     module::{Module, ModuleMapper, ModuleVisitor, Param},
     tensor::{DType, Device, Tensor, TensorData},
 };
@@ -95,9 +95,13 @@ pub fn read<const D: usize>(tensor: Tensor<D>) -> Result<Vec<f32>> {
 }
 
 pub(crate) fn read_any(tensor: DispatchTensor) -> Result<TensorData> {
-    Tensor::<1>::from_dispatch(tensor)
-        .try_into_data()
-        .map_err(device_failure)
+    // `try_into_data` would put a GPU's read off until the bytes are used, and by then an update
+    // in place may have changed them.
+    let shape = tensor.shape();
+    Ok(TensorData::new(
+        read(Tensor::<1>::from_dispatch(tensor))?,
+        shape,
+    ))
 }
 
 /// Puts an f32 array of any rank on a device.
