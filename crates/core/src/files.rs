@@ -60,6 +60,12 @@ pub fn read_settings_text(path: &Path) -> Result<String> {
     })
 }
 
+/// Reads a JSON settings file, in the encodings and within the limit of [`read_settings_text`].
+pub fn read_json<T: serde::de::DeserializeOwned>(path: &Path) -> Result<T> {
+    serde_json::from_str(&read_settings_text(path)?)
+        .map_err(|cause| Error::input(path, format!("{cause}; correct it, or copy the file again")))
+}
+
 /// Creates a folder and its parents.
 pub fn create_folder(path: &Path) -> Result<()> {
     fs::create_dir_all(path).map_err(|cause| Error::output(path, cause))

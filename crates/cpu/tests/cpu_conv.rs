@@ -4,7 +4,7 @@ use burnmark_cpu::{
     conv::{
         Convolution, Windows,
         batch_norm::{Moments, Norm},
-        max_pool,
+        max_pool, mean_pool,
     },
     simd::at_each_level,
 };
@@ -252,4 +252,12 @@ fn max_pooling_rewards_the_first_of_equals() {
             assert_close(&actual, &of_input, &(level, shape));
         });
     }
+}
+
+#[test]
+fn mean_pooling_keeps_images_and_channels_apart() {
+    let maps = [1.0, 10.0, 3.0, 30.0, 5.0, 50.0, 7.0, 70.0];
+    assert_eq!(mean_pool::forward(&maps, 2, 2), [2.0, 20.0, 6.0, 60.0]);
+    let gradient = mean_pool::backward(&[2.0, 4.0, 6.0, 8.0], 2, 2);
+    assert_eq!(gradient, [1.0, 2.0, 1.0, 2.0, 3.0, 4.0, 3.0, 4.0]);
 }

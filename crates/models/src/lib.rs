@@ -3,3 +3,4 @@
 pub mod bert;
 pub mod layers;
 pub mod neumf;
+pub mod resnet;

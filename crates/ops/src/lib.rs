@@ -5,6 +5,7 @@
 
 mod attention;
 mod choice;
+mod conv;
 mod dropout;
 mod embedding;
 mod feed_forward;
@@ -23,4 +24,5 @@ pub mod tensor_file;
 
 pub use attention::AttentionOptions;
 pub use choice::{Implementation, Ops, Precision};
+pub use conv::{BatchNorm, ConvNorm, Maps, Shortcut};
 pub use embedding::Lookup;

@@ -114,6 +114,21 @@ pub fn floats(array: &TensorData) -> &[f32] {
     array.as_slice().expect("weights and gradients are f32")
 }
 
+/// The number of a model's parameters. Burn's `num_params` counts running statistics too.
+pub fn count(model: &impl Module) -> u64 {
+    struct Count(u64);
+    impl Visit for Count {
+        fn visit<const D: usize>(&mut self, name: String, tensor: &Tensor<D>) {
+            if !name.contains(".running_") {
+                self.0 += tensor.shape().num_elements() as u64;
+            }
+        }
+    }
+    let mut count = Count(0);
+    visit(model, &mut count);
+    count.0
+}
+
 /// Copies a model's weights, and its running statistics, to the host.
 pub fn weights(model: &impl Module) -> Result<Arrays> {
     struct Collect(BTreeMap<String, DispatchTensor>);

@@ -1,6 +1,6 @@
 //! Batch normalisation of channels-last maps, fused with the residual and the ReLU that follow it.
 
-use crate::{pieces::filled, simd::vectorized};
+use crate::{gemm::Epilogue, pieces::filled, simd::vectorized};
 use rayon::prelude::*;
 
 /// The values that a task handles, in whole pixels. It sums them in `f32`; tasks add up in `f64`.
@@ -101,14 +101,14 @@ impl Norm {
     }
 
     /// What [`Self::forward`] does, in place and as the epilogue of a convolution.
-    pub fn epilogue(&self, residual: Option<&[f32]>) -> impl Fn(usize, usize, &mut [f32]) + Sync {
-        move |pixel, channel, values: &mut [f32]| {
+    pub fn epilogue<'a>(&'a self, residual: Option<&'a [f32]>) -> Box<Epilogue<'a>> {
+        Box::new(move |pixel, channel, values| {
             let residual = residual.map(|maps| &maps[pixel * self.scale.len() + channel..]);
             vectorized(
                 #[inline(always)]
                 || self.finish(channel, values.iter_mut().map(|at| (*at, at)), residual),
             );
-        }
+        })
     }
 
     /// `relu(norm(input) + residual)`.

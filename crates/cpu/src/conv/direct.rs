@@ -3,7 +3,7 @@
 //! A patch lists its taps in order, each with all its channels. Taps that only ever meet the
 //! padding are left out: on the last maps of a small image, that is eight of nine.
 
-use super::{Convolution, Windows, add};
+use super::{Convolution, Windows, add, sum_of_shares};
 use crate::{
     gemm::{Epilogue, Matrix, Product, transpose},
     pieces::filled,
@@ -82,30 +82,21 @@ impl Direct {
 
     pub fn weight_gradient(&self, output_gradient: &[f32], input: &[f32]) -> Vec<f32> {
         let count = self.windows.count();
-        let over = |pixels: Range<usize>, serial: bool| {
+        let shares = count / (4 * (self.filters + self.patch_length())).max(512);
+        let gradient = sum_of_shares(count, shares, |pixels| {
             let gradient = &output_gradient[pixels.start * self.filters..];
             let gradient = Matrix::new(gradient, pixels.len(), self.filters);
+            let fills_threads = count / pixels.len() >= rayon::current_num_threads();
             self.with_patches(input, pixels, |patches| {
                 let product = Product::new(gradient.t(), patches);
-                if serial { product.serial() } else { product }.to_vec()
+                if fills_threads {
+                    product.serial()
+                } else {
+                    product
+                }
+                .to_vec()
             })
-        };
-        // Threads that share a small result would each read all the maps, so they share the pixels
-        // instead. The shares depend on the shape alone, and so do the result's bits.
-        let shares = count / (4 * (self.filters + self.patch_length())).max(512);
-        let gradient = if shares < 4 {
-            over(0..count, false)
-        } else {
-            let shares = 1 << shares.min(32).ilog2();
-            let edge = |share: usize| count * share / shares;
-            let mut parts: Vec<_> = (0..shares)
-                .into_par_iter()
-                .map(|share| over(edge(share)..edge(share + 1), true))
-                .collect();
-            let mut sums = parts.swap_remove(0);
-            parts.iter().for_each(|part| add(&mut sums, part));
-            sums
-        };
+        });
         self.in_weight_order(gradient)
     }
 

@@ -5,22 +5,21 @@
 
 use super::{
     Convolution, Windows,
+    planes::Planes,
+    sum_of_shares,
     transforms::{Back, Basis, Filter, Input, Output, transform},
 };
 use crate::{
-    gemm::{Epilogue, Matrix, Product, Shared, transpose},
+    gemm::{Epilogue, Product, Shared, transpose},
     pieces::filled,
     simd::MAX_LANES,
 };
 use rayon::prelude::*;
-use std::{cell::Cell, ops::Range};
+use std::ops::Range;
 
 const TILE: usize = 4;
-const COEFFICIENTS: usize = 36;
 /// With fewer tiles, transforming the filters costs what the products save.
 const FEWEST_TILES: usize = 48;
-/// The most tiles that are transformed at once, so that they stay in cache.
-const BATCH_TILES: usize = 216;
 
 pub(super) struct Winograd {
     windows: Windows,
@@ -54,39 +53,44 @@ impl Winograd {
     }
 
     pub fn weight_gradient(&self, output_gradient: &[f32], input: &[f32]) -> Vec<f32> {
+        let shares = self.tiles() / (self.filters + self.windows.channels).div_ceil(2);
+        sum_of_shares(self.tiles(), shares, |tiles| {
+            self.weight_gradient_over(tiles, output_gradient, input)
+        })
+    }
+
+    fn weight_gradient_over(
+        &self,
+        share: Range<usize>,
+        gradient: &[f32],
+        input: &[f32],
+    ) -> Vec<f32> {
         let (filters, channels) = (self.filters, self.windows.channels);
-        self.with_planes(
-            channels,
-            filters,
-            |[mut sums, mut inputs, mut gradients]| {
-                for tiles in self.batches() {
-                    self.spread::<Input, 6>(input, tiles.clone(), &mut inputs);
-                    self.spread::<Back<Output>, 4>(output_gradient, tiles.clone(), &mut gradients);
-                    sums.each_mut().for_each(|(index, sums)| {
-                        let gradients = gradients.matrix(index, tiles.len());
-                        let product =
-                            Product::new(gradients.t(), inputs.matrix(index, tiles.len())).serial();
-                        match tiles.start {
-                            0 => product.write(sums, channels),
-                            _ => product.add_to(sums, channels),
-                        }
-                    });
+        let mut sums = Planes::stale(filters, channels);
+        for tiles in self.batches(share.clone()) {
+            let inputs = self.spread::<Input, 6>(input, channels, tiles.clone());
+            let gradients = self.spread::<Back<Output>, 4>(gradient, filters, tiles.clone());
+            sums.each_mut().for_each(|(index, sums)| {
+                let product = Product::new(gradients.matrix(index).t(), inputs.matrix(index));
+                match tiles.start == share.start {
+                    true => product.serial().write(sums, channels),
+                    false => product.serial().add_to(sums, channels),
                 }
-                filled(filters * channels * 9, channels * 9, |index, filter| {
-                    let mut by_tap = vec![0.0; filter.len()];
-                    let taps = by_tap.as_mut_ptr();
-                    // SAFETY: `suited_to` has checked the channels; each place is a row of its buffer.
-                    unsafe {
-                        transform::<Back<Filter>, 6, 3>(
-                            channels,
-                            |i, j| sums.values[sums.offset(i, j, index)..].as_ptr(),
-                            |i, j| taps.wrapping_add((3 * i + j) * channels),
-                        );
-                    }
-                    transpose(&by_tap, [9, channels], channels, filter, 9);
-                })
-            },
-        )
+            });
+        }
+        filled(filters * channels * 9, channels * 9, |index, filter| {
+            let mut by_tap = vec![0.0; filter.len()];
+            let taps = by_tap.as_mut_ptr();
+            // SAFETY: `suited_to` has checked the channels; each place is a row of its buffer.
+            unsafe {
+                transform::<Back<Filter>, 6, 3>(
+                    channels,
+                    |i, j| sums.row(i, j, index),
+                    |i, j| taps.wrapping_add((3 * i + j) * channels),
+                );
+            }
+            transpose(&by_tap, [9, channels], channels, filter, 9);
+        })
     }
 
     /// To go `backward`, the filters are mirrored, and channels and filters change roles.
@@ -104,20 +108,19 @@ impl Winograd {
         let length = self.windows.count() * to;
         let mut output = Vec::with_capacity(length);
         let target = Shared(output.as_mut_ptr());
-        self.with_planes(from, to, |[mut filters, mut inputs, mut products]| {
-            self.spread_filters(weight, backward, &mut filters);
-            for tiles in self.batches() {
-                self.spread::<Input, 6>(maps, tiles.clone(), &mut inputs);
-                products.each_mut().for_each(|(index, product)| {
-                    let filters = filters.matrix(index, self.filters);
-                    let filters = if backward { filters } else { filters.t() };
-                    Product::new(inputs.matrix(index, tiles.len()), filters)
-                        .serial()
-                        .write(product, to);
-                });
-                // SAFETY: the output has room for every pixel, and is not yet shared.
-                unsafe { self.collect(&products, tiles, target, epilogue) };
-            }
+        let filters = self.spread_filters(weight, backward);
+        // The loops inside a batch are parallel too, but go to another thread only if it is idle.
+        let batches = self.batches(0..self.tiles());
+        batches.into_par_iter().for_each(|tiles| {
+            let inputs = self.spread::<Input, 6>(maps, from, tiles.clone());
+            let mut products = Planes::stale(tiles.len(), to);
+            products.each_mut().for_each(|(index, product)| {
+                let filters = filters.matrix(index);
+                let filters = if backward { filters } else { filters.t() };
+                (Product::new(inputs.matrix(index), filters).serial()).write(product, to);
+            });
+            // SAFETY: the output has room for every pixel, and batches share no tile.
+            unsafe { self.collect(&products, tiles, target, epilogue) };
         });
         // SAFETY: the tiles cover every pixel.
         unsafe { output.set_len(length) };
@@ -128,15 +131,12 @@ impl Winograd {
         self.windows.images * self.down * self.across
     }
 
-    fn batch_length(&self) -> usize {
-        self.tiles().div_ceil(self.tiles().div_ceil(BATCH_TILES))
-    }
-
-    fn batches(&self) -> impl Iterator<Item = Range<usize>> {
-        let (tiles, length) = (self.tiles(), self.batch_length());
-        (0..tiles)
-            .step_by(length)
-            .map(move |first| first..tiles.min(first + length))
+    /// Batches small enough to stay in cache, and large enough to repay reading the filters.
+    fn batches(&self, tiles: Range<usize>) -> Vec<Range<usize>> {
+        let most = ((self.filters + self.windows.channels) / 4).max(72);
+        let count = tiles.len().div_ceil(most);
+        let edge = |batch: usize| tiles.start + tiles.len() * batch / count;
+        Vec::from_iter((0..count).map(|batch| edge(batch)..edge(batch + 1)))
     }
 
     /// Finds the pixel at each place of a square that starts `margin` before a tile; none outside.
@@ -161,12 +161,12 @@ impl Winograd {
     fn spread<B: Basis<SIDE, 6>, const SIDE: usize>(
         &self,
         maps: &[f32],
+        channels: usize,
         tiles: Range<usize>,
-        planes: &mut Planes,
-    ) {
-        let channels = planes.columns;
+    ) -> Planes {
+        let mut planes = Planes::stale(tiles.len(), channels);
         let padding = vec![0.0; channels];
-        let target = Shared(planes.values.as_mut_ptr());
+        let target = planes.shared();
         tiles.into_par_iter().enumerate().for_each(|(row, tile)| {
             let pixel = self.pixels(tile, (SIDE - TILE) / 2);
             let source = |i, j| match pixel(i, j) {
@@ -180,11 +180,13 @@ impl Winograd {
                 });
             }
         });
+        planes
     }
 
-    fn spread_filters(&self, weight: &[f32], mirrored: bool, planes: &mut Planes) {
+    fn spread_filters(&self, weight: &[f32], mirrored: bool) -> Planes {
         let channels = self.windows.channels;
-        let target = Shared(planes.values.as_mut_ptr());
+        let mut planes = Planes::stale(self.filters, channels);
+        let target = planes.shared();
         weight.par_chunks(channels * 9).enumerate().for_each_init(
             || vec![0.0; channels * 9],
             |by_tap, (row, filter)| {
@@ -200,12 +202,13 @@ impl Winograd {
                 }
             },
         );
+        planes
     }
 
     /// Turns each row of the planes back into the pixels of its tile.
     ///
     /// # Safety
-    /// `output` must have room for every pixel, and nothing else may touch it.
+    /// `output` must have room for every pixel, and nothing else may touch those of these tiles.
     unsafe fn collect(
         &self,
         planes: &Planes,
@@ -222,7 +225,7 @@ impl Winograd {
                 unsafe {
                     transform::<Output, 6, 4>(
                         channels,
-                        |i, j| planes.values[planes.offset(i, j, row)..].as_ptr(),
+                        |i, j| planes.row(i, j, row),
                         |i, j| pixel(i, j).map_or(overhang, |pixel| output.at(pixel * channels)),
                     );
                 }
@@ -235,64 +238,5 @@ impl Winograd {
                 }
             },
         );
-    }
-
-    /// Lends planes of stale values: for the filters, and for a batch of tiles of each width.
-    fn with_planes<R>(
-        &self,
-        first: usize,
-        second: usize,
-        body: impl FnOnce([Planes; 3]) -> R,
-    ) -> R {
-        thread_local!(static KEPT: Cell<Vec<f32>> = Cell::default());
-        let shapes = [
-            (self.filters, self.windows.channels),
-            (self.batch_length(), first),
-            (self.batch_length(), second),
-        ];
-        // A cache line between planes keeps their rows out of each other's cache sets.
-        let step = |(rows, columns): (usize, usize)| rows * columns + MAX_LANES;
-        let length = COEFFICIENTS * shapes.map(step).iter().sum::<usize>() + MAX_LANES;
-        let mut memory = KEPT.take();
-        if memory.len() < length {
-            memory = vec![0.0; length];
-        }
-        let start = memory.as_ptr().align_offset(size_of::<[f32; MAX_LANES]>());
-        let mut rest = &mut memory[start..];
-        let result = body(shapes.map(|shape| {
-            let (values, after) =
-                std::mem::take(&mut rest).split_at_mut(COEFFICIENTS * step(shape));
-            rest = after;
-            Planes {
-                values,
-                step: step(shape),
-                columns: shape.1,
-            }
-        }));
-        KEPT.set(memory);
-        result
-    }
-}
-
-/// One row-major matrix for each coefficient.
-struct Planes<'a> {
-    values: &'a mut [f32],
-    step: usize,
-    columns: usize,
-}
-
-impl Planes<'_> {
-    /// Where a row begins in the plane of coefficient `(i, j)`.
-    #[inline(always)]
-    fn offset(&self, i: usize, j: usize, row: usize) -> usize {
-        (6 * i + j) * self.step + row * self.columns
-    }
-
-    fn matrix(&self, index: usize, rows: usize) -> Matrix<'_> {
-        Matrix::new(&self.values[index * self.step..], rows, self.columns)
-    }
-
-    fn each_mut(&mut self) -> impl ParallelIterator<Item = (usize, &mut [f32])> {
-        self.values.par_chunks_mut(self.step).enumerate()
     }
 }

@@ -102,6 +102,11 @@ impl<'a> Run<'a> {
         &self.ops
     }
 
+    /// The record so far.
+    pub fn record(&self) -> &record::Record {
+        &self.ledger.record
+    }
+
     pub fn seed(&self) -> Seed {
         Seed::new(self.flags.seed)
     }

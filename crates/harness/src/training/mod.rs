@@ -19,7 +19,7 @@ pub use predict::Predictor;
 pub use workload::{BatchIterator, Footprint, Scores, Workload};
 
 use crate::Run;
-use burn::{module::Module, tensor::Device};
+use burn::tensor::Device;
 use burnmark_core::{
     Error, Result,
     events::Event,
@@ -165,7 +165,7 @@ impl Training {
         }
         let record = &mut run.ledger.record;
         let name = record.settings.get("model").and_then(|name| name.as_str());
-        let parameters = model.num_params() as u64;
+        let parameters = burnmark_ops::parameters::count(&model);
         record.model = Some(record::Model {
             name: name.unwrap_or(&self.flags.model).into(),
             parameters,

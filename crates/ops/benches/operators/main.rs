@@ -1,5 +1,6 @@
 //! Each operator's stock and tuned arm on `cpu`, forward and backward, at the workloads' shapes.
 
+mod conv;
 mod dense;
 mod transformer;
 
@@ -45,6 +46,7 @@ fn main() {
             .measurement_time(Duration::from_secs(1))
             .configure_from_args();
         dense::all(&mut criterion);
+        conv::all(&mut criterion);
         transformer::all(&mut criterion);
     });
 }

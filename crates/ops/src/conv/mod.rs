@@ -1,0 +1,141 @@
+//! The operators of a residual convolutional network.
+
+mod tuned;
+
+use crate::Ops;
+use burn::{
+    module::{Module, Param, RunningState},
+    tensor::{
+        DType, Tensor,
+        activation::relu,
+        module,
+        ops::{ConvOptions, MaxPoolOptions},
+    },
+};
+use std::fmt::Display;
+
+/// PyTorch's defaults.
+const EPSILON: f64 = 1e-5;
+const MOMENTUM: f64 = 0.1;
+
+/// Feature maps, laid out as their arm wants them: Burn's calls take channels first, and the tuned
+/// kernels take them last.
+#[derive(Clone, Debug)]
+pub struct Maps(Tensor<4>);
+
+/// Under autodiff it uses the batch's statistics and updates the running ones; otherwise it uses those.
+#[derive(Module, Debug)]
+pub struct BatchNorm {
+    pub weight: Param<Tensor<1>>,
+    pub bias: Param<Tensor<1>>,
+    pub running_mean: RunningState<Tensor<1>>,
+    pub running_var: RunningState<Tensor<1>>,
+}
+
+impl BatchNorm {
+    fn is_training(&self) -> bool {
+        self.weight.val().is_autodiff()
+    }
+
+    /// Takes in the mean and the biased variance of `count` values. As in PyTorch, and unlike
+    /// Burn's `BatchNorm`, the running variance is unbiased.
+    fn observe(&self, mean: Tensor<1>, variance: Tensor<1>, count: usize) {
+        let unbiased = count as f64 / (count - 1).max(1) as f64;
+        for (state, batch, share) in [
+            (&self.running_mean, mean, MOMENTUM),
+            (&self.running_var, variance, MOMENTUM * unbiased),
+        ] {
+            state.update((state.value().inner() * (1.0 - MOMENTUM) + batch * share).autodiff());
+            // An update stays pending, hidden from checkpoints, until it is asked for.
+            state.value_sync();
+        }
+    }
+}
+
+/// A convolution without bias that is padded by half its kernel, and the norm that follows it.
+#[derive(Clone, Copy, Debug)]
+pub struct ConvNorm<'a> {
+    /// [filters, channels, kernel, kernel], with an odd kernel.
+    pub filters: &'a Param<Tensor<4>>,
+    pub stride: usize,
+    pub norm: &'a BatchNorm,
+}
+
+/// What a block adds to its output before the last ReLU.
+#[derive(Clone, Copy, Debug)]
+pub enum Shortcut<'a> {
+    None,
+    Identity,
+    Projection(ConvNorm<'a>),
+}
+
+impl Ops {
+    /// From [images, height, width, channels].
+    pub fn maps(&self, images: Tensor<4>) -> Maps {
+        match self.channels_last() {
+            true => Maps(images),
+            false => Maps(self.lowered(images).permute([0, 3, 1, 2])),
+        }
+    }
+
+    /// [`Ops::layer`], for maps.
+    pub fn layer_of_maps(&self, name: impl Display, maps: Maps) -> Maps {
+        Maps(self.layer(name, maps.0))
+    }
+
+    /// One to three layers, each followed by a ReLU.
+    pub fn conv_block(&self, maps: Maps, layers: &[ConvNorm], shortcut: Shortcut) -> Maps {
+        if self.channels_last() {
+            return Maps(tuned::block(maps.0, layers, shortcut));
+        }
+        let (last, inner) = layers.split_last().expect("a block has a layer");
+        let hidden = (inner.iter()).fold(maps.0.clone(), |x, layer| relu(self.conv_norm(x, layer)));
+        let output = self.conv_norm(hidden, last);
+        Maps(relu(match shortcut {
+            Shortcut::None => output,
+            Shortcut::Identity => output + maps.0,
+            Shortcut::Projection(layer) => output + self.conv_norm(maps.0, &layer),
+        }))
+    }
+
+    /// Pads by half the kernel, which is odd.
+    pub fn max_pool(&self, maps: Maps, kernel: usize, stride: usize) -> Maps {
+        if self.tuned_on_cpu("max_pool") {
+            return Maps(tuned::max_pool(maps.0, kernel, stride));
+        }
+        let options = MaxPoolOptions::new([kernel; 2])
+            .with_stride([stride; 2])
+            .with_padding([kernel / 2; 2]);
+        Maps(module::max_pool2d(maps.0, options))
+    }
+
+    /// The mean of each map: [images, channels].
+    pub fn global_average(&self, maps: Maps) -> Tensor<2> {
+        match self.channels_last() {
+            true => tuned::global_average(maps.0),
+            false => module::adaptive_avg_pool2d(maps.0, [1, 1]).flatten(1, 3),
+        }
+    }
+
+    fn channels_last(&self) -> bool {
+        self.tuned_on_cpu("conv_norm_relu")
+    }
+
+    fn conv_norm(&self, x: Tensor<4>, layer: &ConvNorm) -> Tensor<4> {
+        let padding = layer.filters.dims()[2] / 2;
+        let options = ConvOptions::new([layer.stride; 2], [padding; 2], [1; 2], 1);
+        let filters = self.lowered(layer.filters.val());
+        let x = module::conv2d(x, filters, None, options).cast(DType::F32);
+        let norm = layer.norm;
+        let (weight, bias) = (norm.weight.val(), norm.bias.val());
+        if !norm.is_training() {
+            let (mean, variance) = (norm.running_mean.value(), norm.running_var.value());
+            return self.lowered(module::batch_norm(x, weight, bias, mean, variance, EPSILON));
+        }
+        let [images, _, height, width] = x.dims();
+        let batch = module::batch_norm_train(x, weight, bias, EPSILON);
+        let count = images * height * width;
+        norm.observe(batch.mean.inner(), batch.variance.inner(), count);
+        self.lowered(batch.output)
+    }
+}
