@@ -5,6 +5,7 @@ import itertools
 import math
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import harness
 import numpy as np
@@ -19,7 +20,7 @@ from torchvision.io import ImageReadMode, decode_image
 from torchvision.transforms import v2
 from torchvision.transforms.v2 import functional
 
-# Pixels, the size of the file, and the bad files passed over before it, one on each line.
+# Pixels, the bytes read (0 if no image could be had), and the bad files passed over, one on each line.
 Example = tuple[Tensor, int, str]
 
 
@@ -38,16 +39,19 @@ class Images(Dataset[Example]):
         mean, deviation = (torch.tensor(preprocessing[key]).repeat(self.side) for key in ("mean", "deviation"))
         self.scale, self.shift = 1 / (255 * deviation), -mean / deviation
 
-    def decode(self, index: int) -> tuple[Tensor, int]:
-        content = bytearray(self.held[index] if self.held else self.files[index].read_bytes())
+    def read(self, index: int) -> bytearray:
+        return bytearray(self.held[index] if self.held else self.files[index].read_bytes())
+
+    def decode(self, content: bytearray) -> Tensor:
         try:
-            image = decode_image(torch.frombuffer(content, dtype=torch.uint8), ImageReadMode.RGB)
+            image: Tensor = decode_image(torch.frombuffer(content, dtype=torch.uint8), ImageReadMode.RGB)
             if image.dtype == torch.uint8 and image.dim() == 3:
-                return image, len(content)
+                return image
         except RuntimeError:
             pass
         # Pillow knows more formats, and has the last word on a bad file.
-        return functional.pil_to_tensor(Image.open(io.BytesIO(content)).convert("RGB")), len(content)
+        image = functional.pil_to_tensor(Image.open(io.BytesIO(content)).convert("RGB"))
+        return image
 
     def transform(self, image: Tensor, crop: list[int], flipped: bool) -> Tensor:
         left, top, width, height = crop
@@ -58,10 +62,13 @@ class Images(Dataset[Example]):
 
     def __getitem__(self, index: int) -> Example:
         bad: list[str] = []
+        size = 0
         for offset in range(len(self.files) if self.skip_bad else 1):
             example = (index + offset) % len(self.files)
             try:
-                image, size = self.decode(example)
+                content = self.read(example)
+                size += len(content)
+                image = self.decode(content)
             except (OSError, ValueError, Image.DecompressionBombError):
                 bad.append(self.files[example].name + f" (image {example})")
                 continue
@@ -87,7 +94,7 @@ def io_test(run: Run) -> None:
         num_workers=run.settings["workers"],
         pin_memory=device.type == "cuda",
     )
-    batches = iter(loader)
+    batches: Iterator[Any] = iter(loader)
     file_bytes: dict[int, int] = {}
     bad: set[str] = set()
 
@@ -104,13 +111,14 @@ def io_test(run: Run) -> None:
         return timing.Work(batch_size, counts={"bytes": file_bytes.get(step, 0)})
 
     timing.measure(run, "load", "images", work, launch, lambda: synchronize(device))
+    # Dropping the iterator stops its workers.
     batches = iter(())
     run.record["data"]["skipped"] = len(bad)
 
     def error_in_levels() -> float:
         expected, errors = run.arrays("expected"), []
         for crop in run.details["crops"]:
-            pixels = images.transform(images.decode(crop["index"])[0], crop["crop"], crop["flipped"])
+            pixels = images.transform(images.decode(images.read(crop["index"])), crop["crop"], crop["flipped"])
             difference = pixels.to(device).cpu().numpy() - expected[str(crop["index"])]
             errors.append(np.abs(difference / images.scale[:3].numpy()).max())
         return float(np.max(errors)) if errors else math.inf

@@ -80,7 +80,12 @@ def check_dllogger():
     assert (summary["step"], summary["data"]["train.throughput"]) == ([], record["measurements"][0]["throughput"])
     described = {line["metric"]: line["metadata"] for line in lines if line["type"] == "METADATA"}
     assert all(name in described for line in running for name in line["data"])
-    assert described["train.throughput"] == {"unit": "samples/s", "format": ":.2f", "GOAL": "MAXIMIZE", "STAGE": "TRAIN"}
+    assert described["train.throughput"] == {
+        "unit": "samples/s",
+        "format": ":.2f",
+        "GOAL": "MAXIMIZE",
+        "STAGE": "TRAIN",
+    }
     assert described["train.loss"]["GOAL"] == "MINIMIZE"
 
 

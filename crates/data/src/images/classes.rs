@@ -7,6 +7,7 @@ use crate::{
 use burnmark_core::{Error, Result};
 use serde_json::Value;
 use std::{collections::HashSet, path::Path};
+use tokenizers::NormalizedString;
 
 const LIMIT: u64 = 64 * MIB;
 const HEADERS: [&str; 12] = [
@@ -27,6 +28,7 @@ const HEADERS: [&str; 12] = [
 /// Reads a name a line, which other columns may accompany, or a JSON list or index.
 pub(super) fn read(path: &Path, is_folder: impl Fn(&str) -> bool) -> Result<Vec<String>> {
     let (text, _) = text::read(path, LIMIT)?;
+    let text = composed(text);
     let names = if text.trim_start().starts_with(['[', '{']) {
         from_json(&text).map_err(|cause| {
             let remedy = r#"write it as ["cat", "dog"] or {"0": "cat", "1": "dog"}"#;
@@ -47,8 +49,16 @@ pub(super) fn read(path: &Path, is_folder: impl Fn(&str) -> bool) -> Result<Vec<
     Ok(names)
 }
 
+/// Accents joined to their letters. macOS keeps them apart in file names, and editors do not.
+pub(super) fn composed(text: String) -> String {
+    match text.is_ascii() {
+        true => text,
+        false => NormalizedString::from(text).nfc().get().to_owned(),
+    }
+}
+
 fn from_lines(path: &Path, text: &str, is_folder: impl Fn(&str) -> bool) -> Result<Vec<String>> {
-    let mut names = Vec::new();
+    let mut names: Vec<String> = Vec::new();
     let mut fields = Fields::default();
     // Where `dog` has a line to itself, `hot dog` is another class and not a row about dogs.
     let whole: HashSet<&str> = text.lines().map(str::trim).collect();
@@ -67,7 +77,12 @@ fn from_lines(path: &Path, text: &str, is_folder: impl Fn(&str) -> bool) -> Resu
         }
         let folder = cells.iter().find(|cell| is_folder(cell));
         let is_header = |cell: &String| HEADERS.contains(&plain_name(cell).as_str());
-        if folder.is_none() && names.is_empty() && cells.iter().any(is_header) {
+        // One such word makes a header of the first line only; two also end a title above a table.
+        let wanted = if names.is_empty() { 1 } else { 2 };
+        let headers: HashSet<_> = cells.iter().filter(|cell| is_header(cell)).collect();
+        if folder.is_none() && headers.len() >= wanted && !names.iter().any(|name| is_folder(name))
+        {
+            names.clear();
             continue;
         }
         // A list that carries its own numbers must agree with its order.
@@ -104,7 +119,10 @@ fn from_json(text: &str) -> Result<Vec<String>, String> {
     };
     // Keras' ImageNet index gives each class as its folder's name and a description.
     let name = |(number, entry): (usize, &Value)| {
-        let name = entry.as_str().or(entry[0].as_str()).map(str::to_owned);
+        let name = entry
+            .as_str()
+            .or(entry[0].as_str())
+            .map(|name| name.trim().to_owned());
         name.ok_or_else(|| format!("class {number} has no name"))
     };
     entries.iter().enumerate().map(name).collect()

@@ -181,7 +181,10 @@ impl<'a> Lister<'a> {
                 || name.as_encoded_bytes().escape_ascii().to_string(),
                 str::to_owned,
             );
-            classes.insert(name, images);
+            classes
+                .entry(classes::composed(name))
+                .or_default()
+                .extend(images);
         }
         if classes.values().all(Vec::is_empty) {
             return Err(no_classes(split));

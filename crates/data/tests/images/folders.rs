@@ -109,6 +109,7 @@ fn a_classes_file_reads_the_same_however_it_is_written() {
         "\u{FEFF}ant\r\nhot dog \r\n\r\ncat\r\n",
         "# animals\nclass,note\nant,small\n\"hot dog\",food\ncat,pet\n",
         "0\tant\n1\thot dog\n2\tcat\n",
+        "Our classes\n\nIndex;Name\n0;ant\n1;hot dog\n2;cat\n",
         "ant insect, emmet\nhot dog\ncat pet, feline\n",
         r#"["ant", "hot dog", "cat"]"#,
         r#"{"2": ["cat", "pet"], "0": ["ant", "insect"], "1": ["hot dog", "food"]}"#,
@@ -127,6 +128,16 @@ fn a_classes_file_reads_the_same_however_it_is_written() {
     ] {
         fs::write(&file, text).unwrap();
         assert_mentions(&refusal(folder.path(), Some(&file)), &["classes", phrase]);
+    }
+}
+
+#[test]
+fn an_accent_matches_however_it_is_encoded() {
+    for [in_folder, in_file] in [["cafe\u{301}", "café"], ["café", "cafe\u{301}"]] {
+        let folder = folder_of(&[&format!("{in_folder}/1.jpg")]);
+        write(folder.path(), "classes", format!("tea\n{in_file}\n"));
+        let data = ImageData::open(folder.path(), Some(&folder.path().join("classes")));
+        assert_eq!(labels(data.unwrap().evaluation()), [1]);
     }
 }
 
