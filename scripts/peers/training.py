@@ -176,7 +176,11 @@ def _parity(twin: Twin, run: Run) -> None:
     for kind, (expected, floor) in floors.items():
         for name, array in expected.items():
             actual = ours.get(f"{kind}/{name}", np.empty(0))
-            errors[f"{kind} of {name}"] = (relative_error(actual, array, floor), tolerances["gradient"])
+            own_floor = floor
+            if kind == "gradient" and (weight := name.removesuffix(".bias") + ".weight") in expected:
+                # A bias sums the same terms as its weight, and keeps their rounding where they cancel.
+                own_floor = max(floor, tolerances["gradient_floor"] * _root_mean_square({weight: expected[weight]}))
+            errors[f"{kind} of {name}"] = (relative_error(actual, array, own_floor), tolerances["gradient"])
 
     for subject, (error, tolerance) in errors.items():
         print(f"{error:.1e} of {tolerance:.0e}  {subject}")

@@ -163,17 +163,9 @@ fn find_tokenizer(flags: &BertFlags, model: Option<&Source>, config: &Config) ->
 }
 
 fn footprint(config: &Config, length: usize) -> Footprint {
-    let [width, inner, layers, length] = [
-        config.hidden_size,
-        config.intermediate_size,
-        config.layers,
-        length,
-    ]
-    .map(|n| n as f64);
-    let embeddings = (config.vocab_size + config.max_positions) as f64;
     Footprint {
-        parameters: width * (embeddings + layers * (4.0 * width + 2.0 * inner)),
-        saved_activations: layers * length * (5.0 * width + inner),
-        largest_activation: length * inner.max(3.0 * width),
+        parameters: config.parameters(),
+        saved_activations: config.saved_activations(length),
+        largest_activation: config.largest_activation(length),
     }
 }

@@ -24,8 +24,7 @@ def glue(name, path, skip, columns, length):
     texts = [[line.split("\t")[column] for line in lines] for column in columns]
     encoded = tokenizer(name)(*texts, truncation=True, max_length=length)
     return [
-        [ids, segments.count(0)]
-        for ids, segments in zip(encoded["input_ids"], encoded["token_type_ids"], strict=True)
+        [ids, segments.count(0)] for ids, segments in zip(encoded["input_ids"], encoded["token_type_ids"], strict=True)
     ]
 
 

@@ -222,7 +222,14 @@ impl<W: Workload> Checker<'_, W> {
             relative_error(&[loss], &[expected_loss], OUTPUT_FLOOR),
             self.tolerances.output,
         );
-        let floor = self.tolerances.gradient_floor * root_mean_square(&expected);
+        let typical = root_mean_square(expected.values());
+        let floor = |name: &str| {
+            // A bias sums the same terms as its weight, and keeps their rounding where they cancel.
+            let module = name.strip_suffix(".bias");
+            let weight = module.and_then(|module| expected.get(&format!("{module}.weight")));
+            self.tolerances.gradient_floor
+                * weight.map_or(typical, |it| root_mean_square([it]).max(typical))
+        };
         compare_each(
             &mut verdict,
             "gradient",
@@ -236,12 +243,13 @@ impl<W: Workload> Checker<'_, W> {
         // Both optimizers get the same gradients, since Adam would blow up the noise in tiny ones.
         let changes = self.changes(model, expected.clone(), &self.ops)?;
         let expected = self.changes(reference_model, expected, &reference)?;
+        let typical = root_mean_square(expected.values());
         compare_each(
             &mut verdict,
             "update",
             &changes,
             &expected,
-            root_mean_square(&expected),
+            |_| typical,
             self.tolerances.update,
         );
         Ok(verdict)
@@ -266,13 +274,16 @@ impl<W: Workload> Checker<'_, W> {
     }
 }
 
-fn root_mean_square(arrays: &Arrays) -> f64 {
-    let count: usize = arrays.values().map(TensorData::num_elements).sum();
-    let squares = arrays
-        .values()
-        .flat_map(floats)
-        .map(|&value| f64::from(value).powi(2));
-    (squares.sum::<f64>() / count as f64).sqrt()
+fn root_mean_square<'a>(arrays: impl IntoIterator<Item = &'a TensorData>) -> f64 {
+    let (mut squares, mut count) = (0.0, 0);
+    for values in arrays.into_iter().map(floats) {
+        squares += values
+            .iter()
+            .map(|&value| f64::from(value).powi(2))
+            .sum::<f64>();
+        count += values.len();
+    }
+    (squares / count as f64).sqrt()
 }
 
 fn compare_each(
@@ -280,14 +291,14 @@ fn compare_each(
     kind: &str,
     actual: &Arrays,
     expected: &Arrays,
-    floor: f64,
+    floor: impl Fn(&str) -> f64,
     tolerance: f64,
 ) {
     for (name, expected) in expected {
         let actual = actual.get(name).map(floats).unwrap_or_default();
         verdict.compare(
             format!("{kind} of {name}"),
-            relative_error(actual, floats(expected), floor),
+            relative_error(actual, floats(expected), floor(name)),
             tolerance,
         );
     }
