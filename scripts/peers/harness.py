@@ -21,6 +21,8 @@ Json = dict[str, Any]
 Array = npt.NDArray[Any]
 
 EXIT_CODES = {"usage": 2, "input": 2, "unavailable": 3, "interrupted": 130}
+# Under Open MPI's mpirun, rank 0 alone prints and writes.
+RANK = int(os.environ.get("OMPI_COMM_WORLD_RANK", 0))
 
 
 class RunError(Exception):
@@ -71,6 +73,12 @@ class Run:
         self.backend: str = flags.backend
         self.implementation: str = flags.implementation
         self.folder = Path()
+        self.ranks = int(os.environ.get("OMPI_COMM_WORLD_SIZE", 1))
+        if self.ranks != self.record["ranks"]:
+            message = f"the export was made by {self.record['ranks']} ranks; start the twin with as many"
+            raise RunError("usage", message)
+        # Rank 0's answer to a question that every rank asks.
+        self.agree: Callable[[bool], bool] = lambda answer: answer
         self.read_device_peak: Callable[[], int | None] = lambda: None
 
     def arrays(self, name: str) -> dict[str, Array]:
@@ -89,7 +97,8 @@ class Run:
         self.record["memory"]["idle_host_bytes"] = peak_resident_bytes()
 
     def warn(self, message: str, remedy: str) -> None:
-        print(f"warning: {message}; {remedy}", file=sys.stderr)
+        if RANK == 0:
+            print(f"warning: {message}; {remedy}", file=sys.stderr)
         self.record["warnings"].append({"message": message, "remedy": remedy})
 
     def check(self, compared: str, error: Callable[[], float], tolerance: float) -> None:
@@ -209,6 +218,9 @@ def main(
         run.describe_twin()
         if parity and flags.parity:
             parity(run)
+            return
+        if RANK > 0:
+            workload(run)
             return
         run.open_folder()
         error = _attempt(lambda: workload(run))

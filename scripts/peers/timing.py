@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from time import perf_counter
 
 import numpy as np
-from harness import Json, Run, RunError
+from harness import RANK, Json, Run, RunError
 from hdrh.histogram import HdrHistogram
 
 COLD_STEPS_PER_SHAPE = 2
@@ -74,7 +74,7 @@ def measure(
     samples: list[Sample] = []
     shapes: Counter[tuple[int, ...]] = Counter()
     step, timed_steps, timed_seconds = 0, 0, 0.0
-    while timed_steps < most_steps and timed_seconds < most_seconds:
+    while run.agree(timed_steps < most_steps and timed_seconds < most_seconds):
         shape = tuple(work(step).shape)
         shapes[shape] += 1
         cold = shapes[shape] <= COLD_STEPS_PER_SHAPE or step < run.settings["warmup_steps"]
@@ -91,7 +91,8 @@ def measure(
             raise RunError("diverged", f"the loss became {loss} at step {step}; lower --learning-rate")
         if not cold:
             timed_steps, timed_seconds = timed_steps + count, timed_seconds + seconds
-    _append_rows(run, name, samples)
+    if RANK == 0:
+        _append_rows(run, name, samples)
     run.record["measurements"].append(_measurement(run, name, unit, samples))
 
 

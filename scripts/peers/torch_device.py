@@ -1,7 +1,9 @@
 """Sets PyTorch up as the export's settings say."""
 
+import os
+
 import torch
-from harness import Run, RunError
+from harness import RANK, Run, RunError
 
 DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
 
@@ -14,7 +16,9 @@ def open_device(run: Run) -> torch.device:
     if run.backend == "cuda":
         if run.settings["device"] >= torch.cuda.device_count():
             raise RunError("unavailable", "PyTorch sees no such CUDA device; check nvidia-smi, or use --backend cpu")
-        device = torch.device("cuda", run.settings["device"])
+        device = torch.device(
+            "cuda", run.settings["device"] + RANK % (torch.cuda.device_count() - run.settings["device"])
+        )
         torch.cuda.set_device(device)
         # Burn cannot switch TF32 off, so the twin may use it too.
         torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = True
@@ -27,6 +31,20 @@ def open_device(run: Run) -> torch.device:
         device = torch.device("mps")
     run.note_libraries("torch")
     return device
+
+
+def join_ranks(run: Run) -> None:
+    """Connects the processes that mpirun started on this host, by gloo, or by NCCL on cuda."""
+    meeting = run.export.resolve() / f"ranks-{os.getppid()}"
+    backend = "cpu:gloo,cuda:nccl" if run.backend == "cuda" else "gloo"
+    torch.distributed.init_process_group(backend, meeting.as_uri(), rank=RANK, world_size=run.ranks)
+
+    def agree(answer: bool) -> bool:
+        shared = torch.tensor([answer], dtype=torch.uint8)
+        torch.distributed.broadcast(shared, 0)
+        return bool(shared)
+
+    run.agree = agree
 
 
 def synchronize(device: torch.device) -> None:

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import NoReturn
 
@@ -12,7 +13,8 @@ import torch
 from harness import Array, Run, RunError, relative_error
 from timing import Phases, Work, measure
 from torch import Tensor, nn
-from torch_device import DTYPES, open_device, synchronize
+from torch.nn.parallel import DistributedDataParallel
+from torch_device import DTYPES, join_ranks, open_device, synchronize
 
 Batch = dict[str, Tensor]
 
@@ -38,6 +40,17 @@ def _tensors(run: Run, name: str) -> dict[str, Tensor]:
     return {key: tensor if tensor.is_floating_point() else tensor.long() for key, tensor in tensors.items()}
 
 
+class _Whole(nn.Module):
+    """A twin's forward pass as one module, which is what DistributedDataParallel wraps."""
+
+    def __init__(self, twin: Twin, model: nn.Module) -> None:
+        super().__init__()
+        self.twin, self.model = twin, model
+
+    def forward(self, batch: Batch) -> Tensor:
+        return self.twin.forward(self.model, batch)
+
+
 class Replay:
     """The twin's model and optimizer, and the exported steps, which it goes round."""
 
@@ -53,6 +66,7 @@ class Replay:
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.dtype == torch.float16)
         self.optimizer = self._optimizer()
         self.pending: list[Tensor] = []
+        self.parallel: DistributedDataParallel | None = None
 
     def _optimizer(self) -> torch.optim.Optimizer:
         config = self.run.details["optimizer"]
@@ -65,14 +79,17 @@ class Replay:
         return torch.optim.AdamW(by_decay, betas=tuple(rule["betas"]), eps=rule["epsilon"], fused=True)
 
     def work(self, step: int) -> Work:
-        return Work(**self.run.details["steps"][step % len(self.steps)]["work"])
+        """Every rank replays the exported steps, which are those of rank 0."""
+        own, ranks = Work(**self.run.details["steps"][step % len(self.steps)]["work"]), self.run.ranks
+        counts = {name: count * ranks for name, count in own.counts.items()}
+        return Work(own.units * ranks, own.flops * ranks, counts, own.shape)
 
     def _outputs(self, step: int, index: int) -> tuple[Tensor, Batch]:
         host = self.steps[step % len(self.steps)][index]
         batch = {name: tensor.to(self.device, non_blocking=True) for name, tensor in host.items()}
         self.phases.end("upload")
         with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):
-            outputs = self.twin.forward(self.model, batch).float()
+            outputs = (self.parallel(batch) if self.parallel else self.twin.forward(self.model, batch)).float()
         self.phases.end("forward")
         return outputs, batch
 
@@ -93,7 +110,9 @@ class Replay:
         sizes = self.run.details["steps"][step % len(self.steps)]["batch_sizes"]
         losses = []
         for index, size in enumerate(sizes):
-            loss = self.twin.loss(*self._outputs(step, index))
+            # Only an update's last pass exchanges gradients, and its forward pass decides that.
+            with self.parallel.no_sync() if self.parallel and index + 1 < len(sizes) else nullcontext():
+                loss = self.twin.loss(*self._outputs(step, index))
             if len(sizes) > 1:
                 loss = loss * (size / sum(sizes))
             losses.append(loss.detach())
@@ -128,10 +147,19 @@ def _benchmark(twin: Twin, run: Run) -> None:
     mode = run.settings["mode"]
     replay = Replay(twin, run, dropout=True)
     replay.model.train(mode == "train")
+    if run.ranks > 1:
+        join_ranks(run)
+        if mode == "train":
+            whole = _Whole(twin, replay.model)
+            replay.parallel = DistributedDataParallel(whole, broadcast_buffers=False, gradient_as_bucket_view=True)
     if mode == "train":
         measure(run, mode, run.details["unit"], replay.work, replay.train, replay.read_loss, replay.phases)
     else:
         measure(run, mode, run.details["unit"], replay.work, replay.infer, replay.read_outputs, replay.phases)
+
+    if run.ranks > 1:
+        replay.parallel = None
+        torch.distributed.destroy_process_group()
 
     def error() -> float:
         replay.model = twin.build(run, _tensors(run, "weights"), False).to(replay.device)

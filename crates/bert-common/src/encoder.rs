@@ -91,7 +91,7 @@ impl Encoder {
             let remedy = "its scores mean nothing until it is fine-tuned with --epochs";
             run.warn(Warning::new(message, remedy));
         } else {
-            eprintln!("{message}");
+            run.tell(&message);
         }
         Ok(())
     }

@@ -13,6 +13,8 @@ pub const BUILD: &str = "build";
 pub const MODE: &str = "mode";
 pub const BATCH_SIZE: &str = "batch_size";
 pub const PRECISION: &str = "precision";
+/// No flag of a workload: the processes that mpirun starts.
+pub const RANKS: &str = "ranks";
 
 // Facts about a run that no flag gives, and that can still tell two cells apart.
 pub const MACHINE: &str = "machine";
@@ -38,7 +40,7 @@ pub fn role(flag: &str) -> Role {
         BACKEND | IMPLEMENTATION | VARIANT | BUILD | "device" => Role::Contender,
         DEVICE_NAME | COMMIT | BURN => Role::Contender,
         BATCH_SIZE | PRECISION | "threads" | "workers" | "accumulate" | "global_batch_size"
-        | "pipelined" | "ranks" | "compress" => Role::Setting,
+        | "pipelined" | RANKS | "compress" => Role::Setting,
         "steps" | "seconds" | "warmup_steps" | "seed" | "out" | "json" | "log" | "trace"
         | "trace_layers" | "profile_steps" | "no_check" | "checkpoint_dir" | "resume" | "image" => {
             Role::Incidental
@@ -51,7 +53,11 @@ pub fn role(flag: &str) -> Role {
 pub fn is_default(flag: &str, value: &str) -> bool {
     matches!(
         (flag, value),
-        (_, "false") | (PRECISION, "f32") | ("device", "0") | ("ranks" | "accumulate", "1")
+        (_, "false")
+            | (PRECISION, "f32")
+            | ("device", "0")
+            | ("compress", "none")
+            | (RANKS | "accumulate", "1")
     )
 }
 

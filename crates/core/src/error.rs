@@ -6,7 +6,7 @@ use std::{fmt::Display, path::Path};
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What went wrong, as far as a script needs to tell.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum ErrorKind {
     /// Flags or settings that make no sense.
     Usage,

@@ -25,6 +25,20 @@ pub fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }
 
+/// Which cores this process is bound to, in any form; empty where the system does not say.
+pub fn allowed_cores() -> String {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let list = status
+        .lines()
+        .find_map(|line| line.strip_prefix("Cpus_allowed_list:"));
+    list.unwrap_or_default().into()
+}
+
+/// The machine's name, which must stay out of records.
+pub fn name() -> String {
+    System::host_name().unwrap_or_default()
+}
+
 /// Physical memory, or the container's limit where that is lower.
 pub fn memory_bytes() -> Option<u64> {
     let ram = MemoryRefreshKind::nothing().with_ram();

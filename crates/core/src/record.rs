@@ -175,6 +175,23 @@ pub struct Measurement {
     pub latency_ms: Option<Latency>,
     /// Step times in nanoseconds: an HDR histogram, V2-deflated, in Base64.
     pub histogram: Option<String>,
+    /// Each rank's own figures, where there are several. Work and rates above are their total.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub by_rank: Vec<RankFigures>,
+}
+
+/// One rank's part in a measurement. Times and bytes are totals over its `steps`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RankFigures {
+    pub steps: u64,
+    pub latency_ms: Option<Latency>,
+    /// Spent with its gradients ready, until the slowest rank had its own.
+    pub wait_s: f64,
+    /// Spent copying, compressing and exchanging gradients, without that wait.
+    pub communication_s: f64,
+    /// What it handed to MPI; the bytes on the wire depend on MPI's algorithm.
+    pub communication_bytes: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

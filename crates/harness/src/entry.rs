@@ -4,6 +4,7 @@ use crate::{
     Run,
     command_line::{self, Parsed, Rejection, settings},
     devices::{self, Opened},
+    ranks::{self, Placement, ranks},
     run::Ledger,
     summary,
 };
@@ -39,26 +40,33 @@ pub fn main_with<F: Parser + Serialize + Send>(
     arguments: impl IntoIterator<Item = impl Into<OsString>>,
     workload: fn(F, &mut Run) -> Result<()>,
 ) -> u8 {
+    let joined = ranks::join();
     let result = match command_line::parse(arguments.into_iter().map(Into::into).collect()) {
-        Ok(parsed) => without_panics(|| start(parsed, workload)),
+        Ok(parsed) => joined.and_then(|()| without_panics(|| start(parsed, workload))),
         Err(Rejection::Config(error)) => Err(error),
         Err(Rejection::Clap(error)) => {
-            error.print().ok();
+            if ranks().is_first() {
+                error.print().ok();
+            }
+            ranks().leave(Ok(()), report).ok();
             return error.exit_code() as u8;
         }
     };
-    let Err(error) = result else { return 0 };
+    let result = ranks().leave(result, report);
+    result.map_or_else(|error| error.kind.exit_code(), |()| 0)
+}
+
+fn report(error: &Error) {
     let label = if error.kind == ErrorKind::Interrupted {
         ""
     } else {
         "error: "
     };
     eprintln!("{label}{error}");
-    error.kind.exit_code()
 }
 
 fn start<F: Parser + Serialize + Send>(
-    parsed: Parsed<F>,
+    mut parsed: Parsed<F>,
     workload: fn(F, &mut Run) -> Result<()>,
 ) -> Result<()> {
     if let Some(shell) = parsed.common.completions {
@@ -71,6 +79,10 @@ fn start<F: Parser + Serialize + Send>(
         );
         return print(&String::from_utf8_lossy(&script));
     }
+    let placement = Placement::find()?;
+    if !parsed.given.contains("threads") {
+        parsed.common.threads = placement.threads();
+    }
     // The run itself takes one of the pool's threads, so that parallel loops wake one thread less.
     let threads = parsed.common.threads;
     let pool = rayon::ThreadPoolBuilder::new()
@@ -82,10 +94,14 @@ fn start<F: Parser + Serialize + Send>(
             "cannot start {threads} threads ({cause}); lower --threads"
         ))
     })?;
-    pool.install(|| execute(parsed, workload))
+    pool.install(|| execute(parsed, &placement, workload))
 }
 
-fn execute<F: Serialize>(parsed: Parsed<F>, workload: fn(F, &mut Run) -> Result<()>) -> Result<()> {
+fn execute<F: Serialize>(
+    parsed: Parsed<F>,
+    placement: &Placement,
+    workload: fn(F, &mut Run) -> Result<()>,
+) -> Result<()> {
     let Parsed {
         workload: name,
         common,
@@ -99,15 +115,30 @@ fn execute<F: Serialize>(parsed: Parsed<F>, workload: fn(F, &mut Run) -> Result<
     }
     let mut settings = settings::of(&common);
     settings.extend(settings::of(&own));
+    // Of the workloads, those that train a model have this setting.
+    if ranks().are_several() && !settings.contains_key("compress") {
+        return Err(Error::usage(format!(
+            "{name} trains no model, so it runs as one process; leave out mpirun"
+        )));
+    }
     let mut ledger = Ledger::open(&name, &common, settings)?;
     let result = without_panics(|| {
-        let opened = Opened::new(common.backend, common.device)?;
+        ranks().wait_for_all()?;
+        let (opened, gpus) =
+            Opened::for_rank(common.backend, common.device, placement.local_index)?;
         let mut run = Run::start(&mut ledger, &common, given, opened)?;
         run.note_kernel_cache(cache_existed, untuned);
+        for warning in placement.warnings(common.threads, gpus) {
+            run.warn(warning);
+        }
         workload(own, &mut run)?;
-        run.conclude()
+        run.conclude()?;
+        ranks().wait_for_all()
     });
-    let result = ledger.close(result);
+    let mut result = ledger.close(result);
+    if common.is_traced() && common.export.is_none() {
+        result = result.and_then(|()| ledger.merge_traces());
+    }
     if common.export.is_some() {
         return result;
     }
@@ -120,6 +151,9 @@ fn execute<F: Serialize>(parsed: Parsed<F>, workload: fn(F, &mut Run) -> Result<
 }
 
 fn print(text: &str) -> Result<()> {
+    if !ranks().is_first() {
+        return Ok(());
+    }
     match io::stdout().write_all(text.as_bytes()) {
         // As when piped into `head`.
         Err(cause) if cause.kind() == io::ErrorKind::BrokenPipe => Ok(()),

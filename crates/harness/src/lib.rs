@@ -12,6 +12,7 @@ mod feed;
 mod interrupt;
 mod measure;
 mod progress;
+mod ranks;
 mod run;
 mod summary;
 pub mod training;

@@ -1,12 +1,16 @@
 //! "Time this": the core's loop, wired to a run's flags, events and interruptions.
 
-use crate::{Run, run::Ledger};
+use crate::{
+    Run,
+    ranks::{Lockstep, ranks},
+    run::Ledger,
+};
 use burn::tensor::{Int, Tensor};
 use burnmark_core::{
     Error, Result,
     events::Event,
     record::Measurement,
-    timing::{Bounds, Meter, StepSample, Steps, Work, time_steps},
+    timing::{Bounds, Meter, StepSample, Steps, Work},
 };
 use burnmark_ops::parameters::device_failure;
 
@@ -103,14 +107,16 @@ impl Run<'_> {
         else {
             return;
         };
-        let peak =
-            self.opened
-                .peak_flops_per_s(self.flags.precision, self.uses_matrix_units, reached);
+        let peak = self.opened.peak_flops_per_s(
+            self.flags.precision,
+            self.uses_matrix_units,
+            reached / ranks().count as f64,
+        );
         for measurement in measurements {
             measurement.share_of_peak = measurement
                 .flops_per_s
                 .zip(peak)
-                .map(|(rate, peak)| rate / peak);
+                .map(|(rate, peak)| rate / (peak * ranks().count as f64));
         }
     }
 
@@ -155,7 +161,7 @@ impl Run<'_> {
             measurement,
             epoch,
         };
-        let result = time_steps(&clock, bounds, meter, &mut reported);
+        let result = Lockstep::time(&clock, bounds, meter, &mut reported);
         self.ledger.set_polling(was_polling);
         result.and(self.ledger.emit(Event::StepsEnded { measurement }))
     }

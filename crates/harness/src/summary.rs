@@ -1,7 +1,7 @@
 //! The summary that a run prints: its record, for people.
 
 use burnmark_core::record::{
-    Check, CheckStatus, Data, Evaluation, Measurement, Metrics, Record, Target,
+    Check, CheckStatus, Data, Evaluation, Measurement, Metrics, RankFigures, Record, Target,
 };
 use std::path::Path;
 
@@ -51,6 +51,11 @@ pub(crate) fn render(record: &Record, folder: &Path) -> String {
 fn heading(record: &Record) -> String {
     let device = record.device.clone().unwrap_or_default();
     let precision = record.settings["precision"].as_str().unwrap_or_default();
+    let ranks = if record.ranks > 1 {
+        format!(", {} ranks", record.ranks)
+    } else {
+        String::new()
+    };
     let software = if device.software {
         ", a SOFTWARE adapter"
     } else {
@@ -62,7 +67,7 @@ fn heading(record: &Record) -> String {
         ""
     };
     format!(
-        "{} on {} ({}{software}), {}, {precision}{tf32}\n",
+        "{} on {} ({}{software}), {}, {precision}{tf32}{ranks}\n",
         record.workload, device.backend, device.name, record.implementation
     )
 }
@@ -150,6 +155,7 @@ fn measurement_lines(measurement: &Measurement) -> Vec<String> {
             .join("; "),
     );
 
+    lines.extend(measurement.by_rank.iter().enumerate().map(rank_line));
     if let Some(phases) = &measurement.phases_ms {
         let total: f64 = phases.values().sum();
         let mut phases: Vec<_> = phases.iter().collect();
@@ -161,6 +167,30 @@ fn measurement_lines(measurement: &Measurement) -> Vec<String> {
         lines.push(format!("phases, largest first: {}", phases.join(", ")));
     }
     lines
+}
+
+fn rank_line((rank, figures): (usize, &RankFigures)) -> String {
+    let each = |total: f64| total / figures.steps.max(1) as f64;
+    let median = figures
+        .latency_ms
+        .as_ref()
+        .map(|it| format!("P50 {} ms", figure(it.p50)));
+    let traffic = (figures.communication_bytes > 0).then(|| {
+        format!(
+            "a step exchanges {} in {} ms, after a wait of {} ms",
+            bytes_in_words(each(figures.communication_bytes as f64)),
+            figure(each(1e3 * figures.communication_s)),
+            figure(each(1e3 * figures.wait_s)),
+        )
+    });
+    format!(
+        "rank {rank}: {}",
+        [median, traffic]
+            .into_iter()
+            .flatten()
+            .collect::<Vec<_>>()
+            .join("; ")
+    )
 }
 
 fn evaluation(evaluation: &Evaluation) -> String {

@@ -3,6 +3,7 @@
 mod charts;
 mod exports;
 mod page;
+mod ranks;
 mod tables;
 mod tasks;
 
@@ -87,6 +88,7 @@ fn terminal(results: &Results, tasks: &[Task]) -> String {
     let fastest = format!("Fastest on {}", tables::hardware(results));
     let sections = [
         (format!("Throughput. {MATRIX_NOTE}"), tables::matrix(tasks)),
+        (format!("Ranks. {}", ranks::NOTE), ranks::table(tasks)),
         ("Quality".into(), tables::quality(tasks)),
         (table::one_line(&fastest), tables::fastest(tasks)),
     ];
@@ -120,6 +122,7 @@ fn markdown(results: &Results, tasks: &[Task]) -> String {
             Some(RATIO_NOTE),
             tables::against_twins(tasks),
         ),
+        ("Ranks", Some(ranks::NOTE), ranks::table(tasks)),
         ("Quality", None, tables::quality(tasks)),
         ("Time and memory", None, tables::details(tasks)),
         ("Checks", None, tables::checks(tasks)),

@@ -5,7 +5,7 @@ use crate::statistics::{extent, median};
 use burnmark_core::record::{Latency, Measurement, Record};
 
 /// The order of a step's phases. Any others follow.
-const PHASES: [&str; 10] = [
+const PHASES: [&str; 11] = [
     "data",
     "read",
     "decode",
@@ -14,6 +14,7 @@ const PHASES: [&str; 10] = [
     "forward",
     "loss",
     "backward",
+    "wait for ranks",
     "communication",
     "update",
 ];

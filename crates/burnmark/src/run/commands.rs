@@ -2,12 +2,16 @@
 
 use super::folder::Layout;
 use crate::{
-    flags::{self, BACKEND, BUILD, Flags, IMPLEMENTATION, WORKLOAD},
+    flags::{self, BACKEND, BUILD, Flags, IMPLEMENTATION, RANKS, WORKLOAD},
     suite::PlannedCell,
     twins,
 };
 use burnmark_core::{Error, Result};
-use std::{ffi::OsString, path::Path, process::Command};
+use std::{
+    ffi::OsString,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 const DATA_VARIABLE: &str = "BURNMARK_DATA";
 
@@ -21,7 +25,7 @@ pub fn run(cell: &PlannedCell, layout: &Layout, round: u32) -> Result<Command> {
         )));
     }
     let mut command = if cell.is_twin() {
-        let mut command = Command::new(twins::interpreter()?);
+        let mut command = launched(cell, twins::interpreter()?)?;
         command.arg(twins::script(cell.workload())?);
         command.arg("--from").arg(layout.export(cell));
         for flag in [IMPLEMENTATION, BACKEND] {
@@ -46,16 +50,35 @@ pub fn export(cell: &PlannedCell, layout: &Layout) -> Result<Command> {
 }
 
 fn workload(cell: &PlannedCell, flags: &Flags) -> Result<Command> {
-    let mut command = Command::new(cell.programs.path(cell.workload())?);
+    let mut command = launched(cell, cell.programs.path(cell.workload())?)?;
     for (flag, value) in flags {
         let option = format!("--{}", flags::spelled(flag));
         match (flag.as_str(), value.as_str()) {
-            (WORKLOAD | BUILD, _) | (_, "false") => continue,
+            (WORKLOAD | BUILD | RANKS, _) | (_, "false") => continue,
             (_, "true") => command.arg(option),
             _ if value.starts_with('-') => command.arg(format!("{option}={value}")),
             _ => command.arg(option).arg(with_data_folder(value)?),
         };
     }
+    Ok(command)
+}
+
+/// A program by itself, or under mpirun where the cell has several ranks.
+fn launched(cell: &PlannedCell, program: PathBuf) -> Result<Command> {
+    let Some(ranks) = cell.flags.get(RANKS).filter(|ranks| *ranks != "1") else {
+        return Ok(Command::new(program));
+    };
+    let folders = std::env::var_os("PATH").unwrap_or_default();
+    if !std::env::split_paths(&folders).any(|folder| folder.join("mpirun").is_file()) {
+        return Err(Error::unavailable(
+            "several ranks need mpirun; install Open MPI (docs/distributed.md)",
+        ));
+    }
+    let mut command = Command::new("mpirun");
+    // Left to itself, it would bind each rank to one core, and refuse more ranks than cores.
+    command
+        .args(["--bind-to", "none", "--oversubscribe", "-np", ranks])
+        .arg(program);
     Ok(command)
 }
 

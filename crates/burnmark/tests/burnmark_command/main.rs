@@ -3,6 +3,7 @@
 mod browser;
 mod compare;
 mod devices;
+mod ranks;
 mod records;
 mod report;
 mod resume;

@@ -7,7 +7,7 @@ pub mod timeline;
 mod trace;
 mod window;
 
-pub use trace::{TraceOptions, create_trace};
+pub use trace::{TRACE_FILE, TraceOptions, append_trace, create_trace};
 pub use window::StepRange;
 pub(crate) use window::Window;
 

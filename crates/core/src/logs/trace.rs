@@ -12,17 +12,23 @@ use crate::{
 };
 use serde_json::{Value, json};
 use std::{
-    io::{self, Write},
+    fs::File,
+    io::{self, Seek, SeekFrom, Write},
     path::Path,
     time::Duration,
 };
 
 /// About 100 MB, which a browser still opens.
 const MAX_ENTRIES: u64 = 1_000_000;
+pub const TRACE_FILE: &str = "trace.json";
+const OPENING: &str = "{\"traceEvents\":[\n";
+const CLOSING: &str = "\n]}\n";
 const STEPS_TRACK: &str = "steps";
 
 pub struct TraceOptions {
     pub clock: WallClock,
+    /// `None` for a process that runs alone.
+    pub rank: Option<usize>,
     pub by_layer: bool,
     /// `None` traces every step.
     pub steps: Option<StepRange>,
@@ -35,15 +41,28 @@ pub fn create_trace(folder: &Path, options: TraceOptions) -> Result<Box<dyn List
     let trace = Trace {
         window: options.steps.map(Window::new),
         device_bytes: options.device_bytes,
+        rank: options.rank,
         tracks: Vec::new(),
         entries: 0,
         is_cut_short: false,
     };
-    Ok(Box::new(Log::create(folder.join("trace.json"), trace)?))
+    Ok(Box::new(Log::create(folder.join(TRACE_FILE), trace)?))
+}
+
+/// Adds the events of another rank's finished trace to the finished one at `path`.
+pub fn append_trace(path: &Path, other: &[u8]) -> io::Result<()> {
+    let events = other
+        .strip_prefix(OPENING.as_bytes())
+        .ok_or(io::ErrorKind::InvalidData)?;
+    let mut file = File::options().write(true).open(path)?;
+    file.seek(SeekFrom::End(-(CLOSING.len() as i64)))?;
+    file.write_all(b",\n")?;
+    file.write_all(events)
 }
 
 struct Trace {
     window: Option<Window>,
+    rank: Option<usize>,
     device_bytes: Box<dyn Fn() -> Option<u64>>,
     tracks: Vec<String>,
     entries: u64,
@@ -64,9 +83,10 @@ impl Encoder for Trace {
         }
         match event {
             Event::Started(record) => {
-                let args = json!({ "name": title(record) });
-                let entry = json!({"name": "process_name", "ph": "M", "pid": 1, "args": args});
-                write!(out, "{{\"traceEvents\":[\n{entry}")
+                let args = json!({ "name": self.rank.map_or_else(|| title(record), |rank| format!("rank {rank}: {}", title(record))) });
+                let entry =
+                    json!({"name": "process_name", "ph": "M", "pid": self.pid(), "args": args});
+                write!(out, "{OPENING}{entry}")
             }
             Event::Step {
                 measurement,
@@ -78,7 +98,7 @@ impl Encoder for Trace {
                 timeline::take();
                 Ok(())
             }
-            Event::Finished(_) => writeln!(out, "\n]}}"),
+            Event::Finished(_) => write!(out, "{CLOSING}"),
             _ => Ok(()),
         }
     }
@@ -94,6 +114,10 @@ impl Encoder for Trace {
 }
 
 impl Trace {
+    fn pid(&self) -> usize {
+        self.rank.unwrap_or(0) + 1
+    }
+
     fn step(&mut self, out: &mut dyn Write, name: &str, sample: &StepSample) -> io::Result<()> {
         timeline::memory(&self.device_bytes);
         let mut notes = timeline::take();
@@ -185,7 +209,7 @@ impl Trace {
 
     fn write(&mut self, out: &mut dyn Write, mut entry: Value) -> io::Result<()> {
         self.entries += 1;
-        entry["pid"] = 1.into();
+        entry["pid"] = self.pid().into();
         write!(out, ",\n{entry}")
     }
 }

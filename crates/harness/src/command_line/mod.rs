@@ -11,6 +11,11 @@ use burnmark_core::Error;
 use clap::{Arg, ArgMatches, Args, Command, FromArgMatches, Parser, parser::ValueSource};
 use std::{collections::BTreeSet, ffi::OsString, path::PathBuf};
 
+const VERSION: &str = match cfg!(feature = "mpi") {
+    true => concat!(env!("CARGO_PKG_VERSION"), " with MPI"),
+    false => env!("CARGO_PKG_VERSION"),
+};
+
 /// A workload's own defaults for shared flags: `#[command(mut_args = defaults(&[("epochs", "3")]))]`.
 pub fn defaults(values: &'static [(&str, &str)]) -> impl FnMut(Arg) -> Arg {
     move |flag| match values.iter().find(|(name, _)| flag.get_id() == name) {
@@ -39,7 +44,7 @@ pub(crate) fn command<F: Parser>() -> Command {
     let about = own.get_about().cloned().unwrap_or_default();
     CommonFlags::augment_args(own)
         .about(about)
-        .version(env!("CARGO_PKG_VERSION"))
+        .version(VERSION)
         .args_override_self(true)
         // So that `--steps -1` is refused for its value, and not as an unknown flag.
         .mut_args(|flag| {

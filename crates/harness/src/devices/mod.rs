@@ -41,8 +41,10 @@ impl Backend {
     }
 
     /// What `auto` stands for here. A software adapter runs only by name.
-    fn best() -> Self {
-        if cuda::count().is_ok() {
+    fn resolved(self) -> Self {
+        if self != Self::Auto {
+            self
+        } else if cuda::count().is_ok() {
             Self::Cuda
         } else if wgpu::has_real_gpu() {
             Self::Wgpu
@@ -59,17 +61,14 @@ pub(crate) fn is_untuned() -> bool {
 
 pub(crate) struct Opened {
     pub backend: Backend,
+    /// Among the backend's devices.
+    pub index: usize,
     pub device: Device,
     pub description: record::Device,
 }
 
 impl Opened {
-    pub fn new(backend: Backend, index: usize) -> Result<Self> {
-        let backend = if backend == Backend::Auto {
-            Backend::best()
-        } else {
-            backend
-        };
+    fn new(backend: Backend, index: usize) -> Result<Self> {
         let count = backend.count()?;
         if index >= count {
             return Err(Error::unavailable(format!(
@@ -85,9 +84,26 @@ impl Opened {
         description.backend = backend.name().into();
         Ok(Self {
             backend,
+            index,
             device,
             description,
         })
+    }
+
+    /// A host's ranks take its GPUs in turn, from `first`. Also returns how many there are to take.
+    pub fn for_rank(
+        backend: Backend,
+        first: usize,
+        local_rank: usize,
+    ) -> Result<(Self, Option<usize>)> {
+        let backend = backend.resolved();
+        let gpus = match backend {
+            Backend::Auto | Backend::Cpu => None,
+            Backend::Wgpu => Some(wgpu::count_like(first)?),
+            Backend::Cuda => Some(cuda::count()?.saturating_sub(first)),
+        };
+        let index = first + local_rank % gpus.unwrap_or(1).max(1);
+        Ok((Self::new(backend, index)?, gpus))
     }
 
     pub fn precisions(&self) -> Vec<&'static str> {

@@ -35,6 +35,17 @@ pub(super) fn adapters() -> Result<Vec<DeviceKind>> {
     Ok(ranked.into_iter().map(|(_, kind)| kind).collect())
 }
 
+/// How many adapters from `first` on are of its kind, so that no rank gets a slower kind.
+pub(super) fn count_like(first: usize) -> Result<usize> {
+    let adapters = adapters()?;
+    let kinds: Vec<_> = adapters
+        .iter()
+        .skip(first)
+        .map(std::mem::discriminant)
+        .collect();
+    Ok(kinds.iter().take_while(|&kind| *kind == kinds[0]).count())
+}
+
 pub(super) fn has_real_gpu() -> bool {
     adapters().is_ok_and(|adapters| adapters[0] != DeviceKind::Cpu)
 }

@@ -1,7 +1,7 @@
 //! The listeners that the flags and the device add to a run: logs, trace, profiler and sensors.
 
 use super::Ledger;
-use crate::{Backend, command_line::CommonFlags, devices::Opened};
+use crate::{Backend, command_line::CommonFlags, devices::Opened, ranks::ranks};
 use burnmark_core::{
     Result,
     logs::{TraceOptions, create_trace},
@@ -14,7 +14,7 @@ pub(super) fn attach(ledger: &mut Ledger, flags: &CommonFlags, opened: &Opened) 
         return Ok(());
     }
     let system_libraries = Path::new("");
-    let cuda_ordinal = (opened.backend == Backend::Cuda).then_some(flags.device);
+    let cuda_ordinal = (opened.backend == Backend::Cuda).then_some(opened.index);
     // First, so that a step's range ends before the other listeners write.
     if let Some(steps) = flags.profile_steps {
         let profiler = Profiler::load(system_libraries, steps, cuda_ordinal);
@@ -33,6 +33,7 @@ pub(super) fn attach(ledger: &mut Ledger, flags: &CommonFlags, opened: &Opened) 
         let device = opened.device.clone();
         let options = TraceOptions {
             clock: ledger.clock,
+            rank: ranks().are_several().then_some(ranks().index),
             by_layer: flags.trace_layers,
             steps: flags.profile_steps,
             device_bytes: Box::new(move || Some(device.memory_pool_usage()?.bytes_in_use)),

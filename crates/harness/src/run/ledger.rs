@@ -4,11 +4,12 @@ use crate::{
     command_line::{CommonFlags, settings::Settings},
     interrupt::{Journal, mark_ended},
     progress::Progress,
+    ranks::ranks,
 };
 use burnmark_core::{
     Error, Result,
     events::{Event, Listener},
-    files, host,
+    files, host, logs,
     record::{self, Environment, Record, Status},
     step_table::StepTable,
     timing::{Clock, WallClock},
@@ -18,21 +19,31 @@ use std::{
     path::{Path, PathBuf},
     sync::Arc,
 };
+use tempfile::TempDir;
 
 pub(crate) struct Ledger {
     pub folder: PathBuf,
     pub record: Record,
     pub clock: WallClock,
     pub listeners: Vec<Box<dyn Listener>>,
-    /// `None` for an export, which is no run and leaves no record.
+    /// `None` for an export and for ranks other than 0, which leave no record.
     journal: Option<Arc<Journal>>,
+    /// The folder of a rank other than 0, whose files nobody keeps.
+    _scratch: Option<TempDir>,
 }
 
 impl Ledger {
     /// Claims the folder, and writes the record as `running`.
     pub fn open(workload: &str, flags: &CommonFlags, settings: Settings) -> Result<Self> {
         let record = new_record(workload, flags, settings);
-        let chosen = flags.export.as_ref().or(flags.out.as_ref()).cloned();
+        let scratch = (!ranks().is_first()).then(tempfile::tempdir).transpose();
+        let scratch = scratch.map_err(|cause| Error::output(&std::env::temp_dir(), cause))?;
+        let chosen = flags.export.as_deref().or(flags.out.as_deref());
+        let chosen = scratch
+            .as_ref()
+            .map(TempDir::path)
+            .or(chosen)
+            .map(Path::to_path_buf);
         let folder = chosen
             .unwrap_or_else(|| Path::new("runs").join(format!("{workload}-{}", record.run_id)));
         if folder.join(record::FILE_NAME).exists() {
@@ -48,8 +59,9 @@ impl Ledger {
             clock: WallClock::start(),
             listeners: Vec::new(),
             journal: None,
+            _scratch: scratch,
         };
-        if flags.export.is_none() {
+        if flags.export.is_none() && ranks().is_first() {
             ledger
                 .listeners
                 .push(Box::new(StepTable::create(&ledger.folder)?));
@@ -87,6 +99,22 @@ impl Ledger {
         self.journal
             .as_ref()
             .is_some_and(|journal| journal.set_polling(polling))
+    }
+
+    /// Adds the other ranks' finished traces to that of rank 0.
+    pub fn merge_traces(&self) -> Result<()> {
+        let path = self.folder.join(logs::TRACE_FILE);
+        for rank in 1..ranks().count {
+            let own = (ranks().index == rank)
+                .then(|| std::fs::read(&path))
+                .transpose();
+            let own = own.map_err(|cause| Error::input(&path, cause))?;
+            let trace = ranks().broadcast(rank, &own.unwrap_or_default())?;
+            if ranks().is_first() {
+                logs::append_trace(&path, &trace).map_err(|cause| Error::output(&path, cause))?;
+            }
+        }
+        Ok(())
     }
 
     /// Writes the final record, and passes on the run's error, or else any from closing.
@@ -136,7 +164,7 @@ fn new_record(workload: &str, flags: &CommonFlags, settings: Settings) -> Record
         started_at: format!("{now:.3}"),
         workload: workload.into(),
         implementation: flags.implementation.name().into(),
-        ranks: 1,
+        ranks: ranks().count as u32,
         settings,
         environment: Environment {
             commit: option_env!("BUILT_COMMIT").map(String::from),

@@ -9,6 +9,7 @@ use crate::{
     Backend,
     command_line::{CommonFlags, settings},
     devices::Opened,
+    ranks::ranks,
     summary::bytes_in_words,
 };
 use burn::tensor::Device;
@@ -153,6 +154,13 @@ impl<'a> Run<'a> {
         }
     }
 
+    /// Shows a line that is worth knowing and no warning, once however many ranks there are.
+    pub fn tell(&self, line: &str) {
+        if ranks().is_first() {
+            eprintln!("{line}");
+        }
+    }
+
     /// Feeds a workload's own log from the run's events.
     pub fn listen(&mut self, listener: impl Listener + 'static) {
         self.ledger.listeners.push(Box::new(listener));
@@ -229,7 +237,9 @@ impl<'a> Run<'a> {
 }
 
 fn show(warning: &Warning) {
-    eprintln!("warning: {}; {}", warning.message, warning.remedy);
+    if ranks().is_first() {
+        eprintln!("warning: {}; {}", warning.message, warning.remedy);
+    }
 }
 
 fn too_few_samples(measurement: &record::Measurement) -> Option<Warning> {

@@ -3,9 +3,13 @@
 //! Each is one file, written aside and renamed, so a kill leaves the old one or the new. The best
 //! is written first: a run resumed from the older last one reaches the same best again.
 
-use super::learner::{Learner, LossScale};
-use crate::command_line::settings::Settings;
-use burn::module::Module;
+use super::{
+    Compression,
+    learner::{Learner, LossScale},
+    replicas::to_floats,
+};
+use crate::{command_line::settings::Settings, ranks::ranks};
+use burn::{module::Module, tensor::TensorData};
 use burnmark_core::{
     Error, Result, files,
     record::{Evaluation, Record, Target},
@@ -28,6 +32,8 @@ const LAST: &str = "last.safetensors";
 const NOTES_KEY: &str = "burnmark";
 const VERSION: u64 = 1;
 const OPTIMIZER_PREFIX: &str = "optimizer/";
+/// Followed by a rank: what `--compress` has held back there.
+const RESIDUAL_PREFIX: &str = "residual/";
 
 /// Settings that leave the weights as they would be. The data is compared by its fingerprint.
 const FREE_SETTINGS: [&str; 12] = [
@@ -94,6 +100,8 @@ pub struct SavedWeights {
     notes: Notes,
     weights: Arrays,
     optimizer_state: Arrays,
+    /// This rank's.
+    residual: Vec<f32>,
 }
 
 impl SavedWeights {
@@ -110,7 +118,12 @@ impl SavedWeights {
                 "no such checkpoint; make one with --epochs and --checkpoint-dir",
             ));
         }
-        let (arrays, metadata) = tensor_file::read(&path)?;
+        let (mut arrays, metadata) = tensor_file::read(&path)?;
+        let residual = arrays.remove(&format!("{RESIDUAL_PREFIX}{}", ranks().index));
+        let residual = residual
+            .map(|array| to_floats(array.as_bytes()))
+            .unwrap_or_default();
+        arrays.retain(|name, _| !name.starts_with(RESIDUAL_PREFIX));
         let notes = metadata
             .get(NOTES_KEY)
             .and_then(|notes| serde_json::from_str::<serde_json::Value>(notes).ok());
@@ -142,6 +155,7 @@ impl SavedWeights {
             notes,
             weights,
             optimizer_state,
+            residual,
         })
     }
 
@@ -216,11 +230,18 @@ impl SavedWeights {
 /// The folder that `fit` writes to, locked against a second run.
 pub(super) struct Checkpoints {
     pub folder: PathBuf,
-    _lock: File,
+    /// Held by rank 0, which alone writes.
+    _lock: Option<File>,
 }
 
 impl Checkpoints {
     pub fn open(folder: &Path, resume: bool) -> Result<Self> {
+        if !ranks().is_first() {
+            return Ok(Self {
+                folder: folder.into(),
+                _lock: None,
+            });
+        }
         files::create_folder(folder).map_err(|error| Error::usage(error.message))?;
         let lock = File::open(folder).map_err(|cause| Error::output(folder, cause))?;
         let refuse = |cause: &str| Err(Error::usage(format!("{} {cause}", folder.display())));
@@ -236,7 +257,7 @@ impl Checkpoints {
         }
         Ok(Self {
             folder: folder.into(),
-            _lock: lock,
+            _lock: Some(lock),
         })
     }
 
@@ -254,10 +275,12 @@ impl Checkpoints {
     pub fn save_last(
         &self,
         learner: &Learner<impl Module>,
+        residuals: Arrays,
         history: History,
         record: &Record,
     ) -> Result<()> {
         let mut arrays = parameters::weights(learner.model())?;
+        arrays.extend(residuals);
         let state = learner.optimizer.state()?.into_iter();
         arrays.extend(state.map(|(slot, array)| (format!("{OPTIMIZER_PREFIX}{slot}"), array)));
         let notes = Notes {
@@ -286,10 +309,28 @@ impl Checkpoints {
     }
 }
 
+/// Every rank's residual, on rank 0. Every rank must call it.
+pub(super) fn gather_residuals<M>(learner: &Learner<M>) -> Result<Arrays> {
+    let mut residuals = Arrays::new();
+    for rank in 0..ranks().count {
+        let values =
+            to_floats(&ranks().broadcast(rank, bytemuck::cast_slice(&learner.exchange.residual))?);
+        if ranks().is_first() && !values.is_empty() {
+            let shape = [values.len()];
+            residuals.insert(
+                format!("{RESIDUAL_PREFIX}{rank}"),
+                TensorData::new(values, shape),
+            );
+        }
+    }
+    Ok(residuals)
+}
+
 pub(super) fn restore<M: Module>(
     mut saved: SavedWeights,
     model: M,
     config: OptimizerConfig,
+    compression: Compression,
     ops: &Ops,
 ) -> Result<(Learner<M>, History)> {
     let model = saved.take_weights(model)?;
@@ -299,7 +340,8 @@ pub(super) fn restore<M: Module>(
         saved.optimizer_state,
         ops.device(),
     );
-    let mut learner = Learner::new(model, optimizer, ops);
+    let mut learner = Learner::new(model, optimizer, ops).compressing(compression);
+    learner.exchange.residual = saved.residual;
     (learner.updates, learner.loss_scale) = (saved.notes.updates, saved.notes.loss_scale);
     Ok((learner, saved.notes.history))
 }

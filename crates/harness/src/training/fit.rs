@@ -3,13 +3,15 @@
 use super::{
     CHECKPOINT_MEASUREMENT, Predictor, SavedWeights, Training, Workload,
     checkpoint::{self, Checkpoints, History},
+    exchange::measurement_of_ranks,
     learner::{Kept, Learner, Updates},
     phases::Phases,
     plan::Plan,
     predict::Evaluations,
+    replicas,
     timing::{add_gpu_phases, dropout_seed},
 };
-use crate::Run;
+use crate::{Run, ranks::ranks};
 use burn::module::Module;
 use burnmark_core::{
     Error, ErrorKind, Result,
@@ -52,9 +54,11 @@ pub(super) fn fit<W: Workload>(
     let mut fit = Fit::prepare(training, workload, plan, run)?;
     let was_polling = fit.run.ledger.set_polling(true);
     let mut result = fit.run_epochs();
-    if result
-        .as_ref()
-        .is_err_and(|error| error.kind == ErrorKind::Interrupted)
+    // A launcher leaves its ranks no time to save; their last checkpoint stands.
+    if !ranks().are_several()
+        && result
+            .as_ref()
+            .is_err_and(|error| error.kind == ErrorKind::Interrupted)
     {
         result = fit.save_last().and(result);
     }
@@ -85,17 +89,24 @@ impl<'a, 'run, W: Workload> Fit<'a, 'run, W> {
             .transpose()?;
         let last = checkpoints
             .as_ref()
+            .filter(|_| flags.resume)
             .map(|it| it.last(&run.ledger.record, !plan.depends_on_epochs()));
         let last = last.transpose()?.flatten();
         let model = training.starting_model(workload, &ops.device().clone().autodiff(), run)?;
         let (learner, history) = match last {
-            Some(saved) => checkpoint::restore(saved, model, workload.optimizer(), &ops)?,
+            Some(saved) => {
+                checkpoint::restore(saved, model, workload.optimizer(), flags.compress, &ops)?
+            }
             None => (
-                Learner::new(model, Optimizer::new(workload.optimizer()), &ops),
+                Learner::new(model, Optimizer::new(workload.optimizer()), &ops)
+                    .compressing(flags.compress),
                 History::default(),
             ),
         };
         if flags.resume {
+            replicas::require_agreement(learner.model(), &run.ledger.record)?;
+        }
+        if flags.resume && ranks().is_first() {
             eprintln!(
                 "resuming after update {} of {}",
                 learner.updates,
@@ -196,11 +207,7 @@ impl<'a, 'run, W: Workload> Fit<'a, 'run, W> {
                 Some(count),
                 &mut updates,
             )?;
-            if self.learner.updates != first + count {
-                return Err(Error::internal(
-                    "the workload gave fewer batches than it has examples for",
-                ));
-            }
+
             if self.learner.updates < end {
                 self.save_last()?;
             }
@@ -209,7 +216,8 @@ impl<'a, 'run, W: Workload> Fit<'a, 'run, W> {
     }
 
     fn evaluate(&mut self, epoch: u64) -> Result<()> {
-        let (model, update) = (self.learner.model().valid(), self.learner.updates);
+        let model = replicas::with_first_ranks_statistics(self.learner.model().valid())?;
+        let update = self.learner.updates;
         let evaluated_before = self.run.ledger.record.evaluations.len();
         let evaluation = self
             .predictor(&model, Some(epoch))
@@ -289,6 +297,10 @@ impl<'a, 'run, W: Workload> Fit<'a, 'run, W> {
     }
 
     fn save_last(&mut self) -> Result<()> {
+        if self.checkpoints.is_none() {
+            return Ok(());
+        }
+        let residuals = checkpoint::gather_residuals(&self.learner)?;
         self.checkpoint(|fit, checkpoints| {
             let (record, [elapsed_s, elapsed_training_s]) =
                 (&fit.run.ledger.record, fit.elapsed_s());
@@ -299,13 +311,13 @@ impl<'a, 'run, W: Workload> Fit<'a, 'run, W> {
                 elapsed_s,
                 elapsed_training_s,
             };
-            checkpoints.save_last(&fit.learner, history, record)
+            checkpoints.save_last(&fit.learner, residuals, history, record)
         })
     }
 
     /// Runs `save` if there is a folder for checkpoints, timed under its own name.
     fn checkpoint(&mut self, save: impl FnOnce(&Self, &Checkpoints) -> Result<()>) -> Result<()> {
-        let Some(checkpoints) = &self.checkpoints else {
+        let Some(checkpoints) = self.checkpoints.as_ref().filter(|_| ranks().is_first()) else {
             return Ok(());
         };
         let started = self.run.ledger.clock.now();
@@ -326,15 +338,16 @@ impl<'a, 'run, W: Workload> Fit<'a, 'run, W> {
             (Some(mut weights), _) => {
                 parameters::load(last, &mut weights).map_err(Error::internal)?
             }
-            (None, Some(checkpoints)) => {
+            (None, Some(checkpoints)) if ranks().is_first() => {
                 SavedWeights::read(&checkpoints.folder)?.load_into(last)?
             }
-            (None, None) => last,
+            (None, _) => last,
         };
         let workload = self.workload;
-        workload.finish(&mut self.predictor(&best, None))?;
+        self.predictor(&best, None).finish()?;
         drop(best);
         self.phases.enter_in(&mut self.meter);
+        let traffic = self.learner.exchange.traffic;
         if self.meter.steps() > 0 {
             add_gpu_phases(
                 workload,
@@ -344,9 +357,14 @@ impl<'a, 'run, W: Workload> Fit<'a, 'run, W> {
                 self.run,
             )?;
         }
-        let meters = [self.meter, self.evaluations.meter, self.checkpoint_meter];
-        let measurements = meters.iter().map(Meter::measurement);
-        let ran = measurements.filter(|it| it.work > 0 || it.cold_start_ms.is_some());
+        let measurements = [
+            measurement_of_ranks(&self.meter, traffic)?,
+            self.evaluations.meter.measurement(),
+            self.checkpoint_meter.measurement(),
+        ];
+        let ran = measurements
+            .into_iter()
+            .filter(|it| it.work > 0 || it.cold_start_ms.is_some());
         self.run.ledger.record.measurements.extend(ran);
         Ok(self.kept.largest.0)
     }

@@ -1,6 +1,7 @@
 //! The flags of every model workload.
 
-use crate::{Run, values};
+use super::Compression;
+use crate::{Run, ranks::ranks, values};
 use burnmark_core::{Error, Result, record::Warning};
 use serde::Serialize;
 use std::path::PathBuf;
@@ -38,15 +39,18 @@ pub struct ModelFlags {
     /// A preset with random weights, or weights to load
     #[arg(long, value_name = "NAME")]
     pub model: String,
-    /// Examples in one forward pass
+    /// Examples in one forward pass of one rank
     #[arg(long, value_name = "N", value_parser = values::count)]
     pub batch_size: usize,
     /// Forward and backward passes for each update
     #[arg(long, value_name = "N", default_value = "1", value_parser = |text: &str| values::count_up_to(text, 1 << 20))]
     pub accumulate: usize,
-    /// Examples in one update, in place of --batch-size
+    /// Examples in one update, over all ranks, in place of --batch-size
     #[arg(long, value_name = "N", value_parser = values::count, conflicts_with = "batch_size")]
     pub global_batch_size: Option<usize>,
+    /// How gradients travel between ranks: none, f16 or topk:RATIO
+    #[arg(long, value_name = "HOW", default_value = "none")]
+    pub compress: Compression,
     /// Passes over the training data
     #[arg(long, value_name = "N", value_parser = |text: &str| values::count_up_to(text, 1_000_000))]
     pub epochs: usize,
@@ -94,6 +98,8 @@ impl ModelFlags {
             "twins only time steps; give --export with --mode train or infer"
         } else if self.checkpoint_dir.is_some() && mode == Mode::Train {
             "--mode train only times steps and saves nothing; give --checkpoint-dir with --epochs"
+        } else if run.is_export() && self.compress != Compression::None {
+            "the twins do not compress gradients; leave out --compress"
         } else if self.resume && mode != Mode::Fit {
             "--resume continues --mode fit; leave out --resume or --mode"
         } else {
@@ -112,10 +118,17 @@ impl ModelFlags {
         Ok(mode)
     }
 
-    pub(super) fn resolve_batch_size(&self) -> Result<usize> {
+    /// The most examples in one forward pass, and the examples in one update.
+    pub(super) fn resolve_batch_sizes(&self) -> Result<(usize, usize)> {
+        let ranks = ranks().count;
         match self.global_batch_size {
-            None => Ok(self.batch_size),
-            Some(total) if total.is_multiple_of(self.accumulate) => Ok(total / self.accumulate),
+            None => Ok((self.batch_size, self.batch_size * self.accumulate * ranks)),
+            Some(total) if total < ranks => Err(Error::usage(format!(
+                "--global-batch-size {total} leaves some of {ranks} ranks idle; raise it"
+            ))),
+            Some(total) if total.is_multiple_of(self.accumulate) => {
+                Ok((total.div_ceil(self.accumulate * ranks), total))
+            }
             Some(total) => Err(Error::usage(format!(
                 "--global-batch-size {total} does not divide into {} passes; change it or --accumulate",
                 self.accumulate

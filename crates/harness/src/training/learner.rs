@@ -1,6 +1,11 @@
 //! One update: forward and backward over its batches, then the optimizer.
 
-use super::{Workload, phases::Phases, plan::Plan};
+use super::{
+    Compression, Workload,
+    exchange::{Contribution, Exchange},
+    phases::Phases,
+    plan::Plan,
+};
 use burn::tensor::Tensor;
 use burnmark_core::{
     Error, ErrorKind, Result,
@@ -13,6 +18,7 @@ use burnmark_ops::{
     parameters::{self, Gradients, device_failure},
 };
 use serde::{Deserialize, Serialize};
+use std::time::Instant;
 
 /// The backward pass costs twice the forward one, nominally.
 const TRAINING_FLOPS_FACTOR: f64 = 3.0;
@@ -103,6 +109,7 @@ pub(super) struct Learner<M> {
     pub loss_scale: Option<LossScale>,
     /// Updates done, with any that loss scaling skipped.
     pub updates: u64,
+    pub exchange: Exchange,
 }
 
 impl<M> Learner<M> {
@@ -112,7 +119,44 @@ impl<M> Learner<M> {
             optimizer,
             loss_scale: LossScale::for_precision(ops.precision()),
             updates: 0,
+            exchange: Exchange::new(Compression::None),
         }
+    }
+
+    #[must_use]
+    pub fn compressing(self, compression: Compression) -> Self {
+        Self {
+            exchange: Exchange::new(compression),
+            ..self
+        }
+    }
+
+    /// Turns this rank's gradients and loss, if it had examples, into those of all ranks.
+    fn average(
+        &mut self,
+        own: Option<(Gradients, Tensor<1>)>,
+        examples: u64,
+        ops: &Ops,
+        phases: &mut Phases,
+    ) -> Result<(Gradients, Tensor<1>)> {
+        // The backward pass may still be running, and is no part of the communication.
+        ops.device().sync().map_err(device_failure)?;
+        let began = Instant::now();
+        let (gradients, loss) = match own {
+            Some((gradients, loss)) => (gradients.to_host()?, parameters::read(loss)?[0]),
+            None => Default::default(),
+        };
+        let loss_scale = self.loss_scale.map_or(1.0, |scale| scale.factor);
+        let own = Contribution {
+            examples,
+            loss,
+            gradients,
+            loss_scale,
+        };
+        let (gradients, loss) = self.exchange.average(own, began, phases)?;
+        let gradients = Gradients::from_host(gradients, ops.device());
+        phases.end("communication")?;
+        Ok((gradients, Tensor::from_floats([loss], ops.device())))
     }
 
     pub fn model(&self) -> &M {
@@ -199,14 +243,23 @@ impl<W: Workload, I: Iterator<Item = Result<Vec<W::Batch>>>> Steps for Updates<'
                 |seed| self.ops.with_dropout(seed.at(index)),
             )
         };
-        let (gradients, loss) = differentiate(
-            self.workload,
-            learner.model(),
-            &batches,
-            learner.loss_scale,
-            ops_for,
-            self.phases,
-        )?;
+        let own = (!batches.is_empty()).then(|| {
+            differentiate(
+                self.workload,
+                learner.model(),
+                &batches,
+                learner.loss_scale,
+                ops_for,
+                self.phases,
+            )
+        });
+        let (gradients, loss) = match own.transpose()? {
+            Some(own) if !learner.exchange.is_needed() => own,
+            own => {
+                let examples = training_work(self.workload, &batches).units;
+                learner.average(own, examples, self.ops, self.phases)?
+            }
+        };
         if let Some(gradients) = LossScale::unscale(&mut learner.loss_scale, gradients)? {
             let rate = self.plan.rate(learner.updates);
             let model = learner.model.take();
@@ -232,6 +285,7 @@ impl<W: Workload, I: Iterator<Item = Result<Vec<W::Batch>>>> Steps for Updates<'
 
     fn report(&mut self, sample: &StepSample) -> Result<()> {
         self.phases.settle(sample);
+        self.learner.exchange.settle(sample);
         for batch in self.kept.spent.drain(..) {
             self.kept.largest.consider(self.workload, batch);
         }

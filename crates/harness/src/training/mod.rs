@@ -2,6 +2,8 @@
 
 mod check;
 mod checkpoint;
+mod compression;
+mod exchange;
 mod export;
 mod fit;
 mod flags;
@@ -9,16 +11,18 @@ mod learner;
 mod phases;
 mod plan;
 mod predict;
+mod replicas;
 mod timing;
 mod workload;
 
 pub use checkpoint::SavedWeights;
+pub use compression::Compression;
 pub use flags::{Mode, ModelFlags};
 pub use plan::{Batches, Decay};
 pub use predict::Predictor;
 pub use workload::{BatchIterator, Footprint, Scores, Workload};
 
-use crate::Run;
+use crate::{Run, ranks::ranks};
 use burn::tensor::Device;
 use burnmark_core::{
     Error, Result,
@@ -37,7 +41,7 @@ pub struct Training {
     pub mode: Mode,
     /// The examples in one forward pass.
     pub batch_size: usize,
-    /// The examples in one update.
+    /// The examples in one update, over all ranks.
     pub global_batch_size: usize,
     flags: ModelFlags,
     began: Duration,
@@ -46,11 +50,11 @@ pub struct Training {
 impl Training {
     pub fn new(flags: &ModelFlags, run: &mut Run) -> Result<Self> {
         let mode = flags.resolve_mode(run)?;
-        let batch_size = flags.resolve_batch_size()?;
+        let (batch_size, global_batch_size) = flags.resolve_batch_sizes()?;
         let training = Self {
             mode,
             batch_size,
-            global_batch_size: batch_size * flags.accumulate,
+            global_batch_size,
             flags: flags.clone(),
             began: run.ledger.clock.now(),
         };
@@ -121,22 +125,31 @@ impl Training {
                 "the data has no training examples; use --mode eval, or other --data",
             ));
         }
-        let accumulate = if self.mode.trains() {
-            self.flags.accumulate
-        } else {
+        if examples < ranks().count && self.mode != Mode::Eval {
+            return Err(Error::usage(format!(
+                "the data has only {examples} training examples; use fewer ranks"
+            )));
+        }
+        let passes = if self.mode.trains() {
             1
+        } else {
+            self.flags.accumulate
         };
+        let update_size = (self.global_batch_size / passes).max(ranks().count);
         let mut plan = Plan::new(
             examples,
             self.batch_size,
-            accumulate,
+            update_size,
             &self.flags,
             workload.decay(),
         );
         if matches!(self.mode, Mode::Train | Mode::Infer) {
             plan.keep_whole_updates();
-            if examples < self.batch_size * accumulate {
-                run.set_setting("batch_size", self.batch_size.min(examples));
+            if examples < update_size {
+                run.set_setting(
+                    "batch_size",
+                    self.batch_size.min(examples.div_ceil(ranks().count)),
+                );
                 run.set_setting("global_batch_size", examples);
                 run.warn(Warning::new(
                     format!("a step takes {examples} examples, since the data has no more"),
@@ -171,6 +184,7 @@ impl Training {
             parameters,
             bytes: 4 * parameters,
         });
+        replicas::require_agreement(&model, record)?;
         run.ledger.announce(|record| Event::Prepared(record))?;
         Ok(model)
     }

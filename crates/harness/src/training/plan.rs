@@ -1,6 +1,7 @@
 //! Which examples, and which rate, each update takes.
 
 use super::{BatchIterator, ModelFlags, Workload};
+use crate::ranks::ranks;
 use burnmark_core::{Error, Result};
 use std::{f64::consts::PI, ops::Range};
 
@@ -15,17 +16,64 @@ pub enum Decay {
     Steps(Vec<f64>),
 }
 
-/// The positions of consecutive batches in an epoch's order.
+/// The positions of a rank's batches in an epoch's order.
 #[derive(Clone, Debug)]
 pub struct Batches {
-    positions: Range<usize>,
+    /// What is left of this rank's part of the current update.
+    current: Range<usize>,
+    /// The positions of the updates after it.
+    later: Range<usize>,
     size: usize,
+    share: Share,
+}
+
+/// Which part of each update a rank takes.
+#[derive(Clone, Copy, Debug)]
+struct Share {
+    update_size: usize,
+    rank: usize,
+    ranks: usize,
+}
+
+impl Share {
+    /// Takes one update off `positions`. Parts differ by one at most, and rank 0's is never empty.
+    fn take(self, positions: &mut Range<usize>) -> Option<Range<usize>> {
+        let (start, length) = (positions.start, positions.len().min(self.update_size));
+        positions.start += length;
+        let edge = |rank: usize| start + (length * rank).div_ceil(self.ranks);
+        (length > 0).then(|| edge(self.rank)..edge(self.rank + 1))
+    }
 }
 
 impl Batches {
-    /// The last batch takes what is left.
+    /// Consecutive batches, of which the last takes what is left.
     pub fn new(positions: Range<usize>, size: usize) -> Self {
-        Self { positions, size }
+        let share = Share {
+            update_size: usize::MAX,
+            rank: 0,
+            ranks: 1,
+        };
+        Self::shared(positions, size, share)
+    }
+
+    fn shared(later: Range<usize>, size: usize, share: Share) -> Self {
+        Self {
+            current: 0..0,
+            later,
+            size,
+            share,
+        }
+    }
+
+    /// How many batches each of the updates that have not begun has.
+    fn per_update(&self) -> impl Iterator<Item = usize> + use<> {
+        let Self {
+            mut later,
+            size,
+            share,
+            ..
+        } = self.clone();
+        std::iter::from_fn(move || Some(share.take(&mut later)?.len().div_ceil(size)))
     }
 }
 
@@ -33,13 +81,16 @@ impl Iterator for Batches {
     type Item = Range<usize>;
 
     fn next(&mut self) -> Option<Range<usize>> {
-        let start = self.positions.start;
-        self.positions.start = self.positions.end.min(start + self.size);
-        Some(start..self.positions.start).filter(|batch| !batch.is_empty())
+        while self.current.is_empty() {
+            self.current = self.share.take(&mut self.later)?;
+        }
+        let start = self.current.start;
+        self.current.start = self.current.end.min(start + self.size);
+        Some(start..self.current.start)
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {
-        let count = self.positions.len().div_ceil(self.size);
+        let count = self.current.len().div_ceil(self.size) + self.per_update().sum::<usize>();
         (count, Some(count))
     }
 }
@@ -48,7 +99,7 @@ impl Iterator for Batches {
 pub(super) struct Plan {
     examples: usize,
     batch_size: usize,
-    pub accumulate: usize,
+    share: Share,
     pub epochs: u64,
     peak_rate: f64,
     warmup_fraction: f64,
@@ -59,14 +110,18 @@ impl Plan {
     pub fn new(
         examples: usize,
         batch_size: usize,
-        accumulate: usize,
+        update_size: usize,
         flags: &ModelFlags,
         decay: Decay,
     ) -> Self {
         Self {
             examples,
             batch_size,
-            accumulate,
+            share: Share {
+                update_size,
+                rank: ranks().index,
+                ranks: ranks().count,
+            },
             epochs: flags.epochs as u64,
             peak_rate: flags.learning_rate,
             warmup_fraction: flags.lr_warmup,
@@ -76,17 +131,13 @@ impl Plan {
 
     /// Leaves out each epoch's short last update, so that all timed steps have one shape.
     pub fn keep_whole_updates(&mut self) {
-        if self.examples > self.update_size() {
-            self.examples -= self.examples % self.update_size();
+        if self.examples > self.share.update_size {
+            self.examples -= self.examples % self.share.update_size;
         }
     }
 
-    fn update_size(&self) -> usize {
-        self.batch_size * self.accumulate
-    }
-
     pub fn updates_per_epoch(&self) -> u64 {
-        self.examples.div_ceil(self.update_size()) as u64
+        self.examples.div_ceil(self.share.update_size) as u64
     }
 
     pub fn total_updates(&self) -> u64 {
@@ -122,28 +173,31 @@ impl Plan {
     }
 
     /// The batches of each update, from `first` (counted over the whole run) to its epoch's end.
+    /// A short last update may have none for this rank.
     pub fn rest_of_epoch<'a, W: Workload>(
         &self,
         workload: &'a W,
         first: u64,
     ) -> BatchIterator<'a, Vec<W::Batch>> {
         let per_epoch = self.updates_per_epoch();
-        let start = (first % per_epoch) as usize * self.update_size();
-        let (positions, accumulate) = (
-            Batches::new(start..self.examples, self.batch_size),
-            self.accumulate,
-        );
+        let start = (first % per_epoch) as usize * self.share.update_size;
+        let positions = Batches::shared(start..self.examples, self.batch_size, self.share);
+        let counts = positions.per_update();
         // Lazily, so that an epoch's shuffling and sampling count as its first wait for data.
         let opened =
             std::iter::once_with(move || workload.train_batches(first / per_epoch, positions));
         let mut batches = opened.flat_map(|batches| {
             batches.unwrap_or_else(|error| Box::new(std::iter::once(Err(error))))
         });
-        Box::new(std::iter::from_fn(move || {
-            let update: Result<Vec<_>> = batches.by_ref().take(accumulate).collect();
-            update
-                .map(|update| Some(update).filter(|update| !update.is_empty()))
-                .transpose()
+        Box::new(counts.map(move |count| {
+            let missing = || {
+                Err(Error::internal(
+                    "the workload gave fewer batches than it has examples for",
+                ))
+            };
+            (0..count)
+                .map(|_| batches.next().unwrap_or_else(missing))
+                .collect()
         }))
     }
 
@@ -172,7 +226,11 @@ mod tests {
         let plan = Plan {
             examples: 19,
             batch_size: 2,
-            accumulate: 2,
+            share: Share {
+                update_size: 4,
+                rank: 0,
+                ranks: 1,
+            },
             epochs: 2,
             peak_rate: 100.0,
             warmup_fraction,
@@ -195,6 +253,25 @@ mod tests {
             rates(0.0, Decay::Steps(vec![0.3, 0.8])),
             [100., 100., 100., 10., 10., 10., 10., 10., 1., 1.]
         );
+    }
+
+    #[test]
+    fn ranks_share_each_update_evenly_and_cover_it_once() {
+        let of = |rank| {
+            Batches::shared(
+                0..15,
+                2,
+                Share {
+                    update_size: 7,
+                    rank,
+                    ranks: 3,
+                },
+            )
+        };
+        assert_eq!(of(0).collect::<Vec<_>>(), [0..2, 2..3, 7..9, 9..10, 14..15]);
+        assert_eq!(of(1).collect::<Vec<_>>(), [3..5, 10..12]);
+        assert_eq!(of(2).collect::<Vec<_>>(), [5..7, 12..14]);
+        assert_eq!(of(2).per_update().collect::<Vec<_>>(), [1, 1, 0]);
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! Timed forward passes, and evaluation on top of them.
 
-use super::{Training, Workload, learner::Largest, phases::Phases};
-use crate::Run;
+use super::{Training, Workload, learner::Largest, phases::Phases, replicas::Rounds};
+use crate::{Run, ranks::ranks};
 use burn::tensor::Tensor;
 use burnmark_core::{
     Result,
@@ -138,6 +138,26 @@ impl<W: Workload> Predictor<'_, '_, W> {
     ) -> Result<f64> {
         let (workload, ops) = (self.workload, self.run.ops().clone());
         let expected = batches.size_hint().1.map(|count| count as u64);
+        if ranks().are_in_step() {
+            let totals = &mut *self.totals;
+            let mut rounds = Rounds::new(
+                workload,
+                self.model,
+                &ops,
+                batches,
+                consume,
+                &mut totals.largest,
+            );
+            let expected = expected.map(|batches| batches.div_ceil(ranks().count as u64));
+            self.run.time(
+                &mut totals.meter,
+                Bounds::default(),
+                self.epoch,
+                expected,
+                &mut rounds,
+            )?;
+            return rounds.mean_loss();
+        }
         let (mut loss_sum, mut examples) = (0.0, 0.0);
         let mut passes = Passes::new(
             workload,
@@ -165,6 +185,14 @@ impl<W: Workload> Predictor<'_, '_, W> {
         }
         drop(passes);
         Ok(loss_sum / examples)
+    }
+
+    /// The workload's last step writes files, so rank 0 takes it alone.
+    pub(super) fn finish(mut self) -> Result<()> {
+        if ranks().is_first() {
+            ranks().alone(|| self.workload.finish(&mut self))?;
+        }
+        Ok(())
     }
 
     /// Evaluates every split into the record, and returns the one that decides.
@@ -207,7 +235,7 @@ pub(super) fn evaluate_once<W: Workload>(
         epoch: None,
     };
     let evaluation = predictor.evaluate(0)?;
-    workload.finish(&mut predictor)?;
+    predictor.finish()?;
     run.ledger.record.best = Some(evaluation);
     run.ledger
         .record

@@ -2,16 +2,20 @@
 
 use super::{
     Training, Workload,
+    exchange::{Traffic, measurement_of_ranks},
     learner::{Kept, Learner, Updates},
     phases::Phases,
     plan::Plan,
     predict::Passes,
 };
-use crate::Run;
+use crate::{
+    Run,
+    ranks::{Lockstep, ranks},
+};
 use burnmark_core::{
     Result,
     random::Seed,
-    timing::{Bounds, Meter, Steps, time_steps},
+    timing::{Bounds, Meter, Steps},
 };
 use burnmark_ops::optimizer::Optimizer;
 
@@ -19,7 +23,11 @@ use burnmark_ops::optimizer::Optimizer;
 const PHASE_STEPS: u64 = 3;
 
 pub(super) fn dropout_seed(run: &Run) -> Seed {
-    run.seed().named("dropout")
+    let seed = run.seed().named("dropout");
+    match ranks().index {
+        0 => seed,
+        rank => seed.named("rank").at(rank as u64),
+    }
 }
 
 /// Returns a batch of the timed shape.
@@ -31,7 +39,8 @@ pub(super) fn train<W: Workload>(
 ) -> Result<Option<W::Batch>> {
     let ops = run.ops().clone();
     let model = training.starting_model(workload, &run.device().clone().autodiff(), run)?;
-    let mut learner = Learner::new(model, Optimizer::new(workload.optimizer()), &ops);
+    let mut learner = Learner::new(model, Optimizer::new(workload.optimizer()), &ops)
+        .compressing(training.flags.compress);
     let mut meter = run.meter("train", W::UNIT);
     let (mut phases, mut kept) = (Phases::where_free(run.ledger.clock, &ops), Kept::default());
     let mut updates = Updates {
@@ -47,8 +56,10 @@ pub(super) fn train<W: Workload>(
     run.time_within_bounds(&mut meter, &mut updates)?;
     drop(updates);
     phases.enter_in(&mut meter);
+    let traffic = learner.exchange.traffic;
     add_gpu_phases(workload, &mut learner, plan, &mut meter, run)?;
-    run.ledger.record.measurements.push(meter.measurement());
+    let measurement = measurement_of_ranks(&meter, traffic)?;
+    run.ledger.record.measurements.push(measurement);
     Ok(kept.largest.0)
 }
 
@@ -100,7 +111,8 @@ pub(super) fn infer<W: Workload>(
         separate_pass(run, &mut passes)?;
     }
     passes.phases.enter_in(&mut meter);
-    run.ledger.record.measurements.push(meter.measurement());
+    let measurement = measurement_of_ranks(&meter, Traffic::default())?;
+    run.ledger.record.measurements.push(measurement);
     Ok(passes.largest.0)
 }
 
@@ -110,7 +122,7 @@ fn separate_pass(run: &Run, steps: &mut impl Steps) -> Result<()> {
         steps: Some(PHASE_STEPS),
         time: None,
     };
-    time_steps(
+    Lockstep::time(
         &run.ledger.clock,
         bounds,
         &mut Meter::new("phases", "steps"),
