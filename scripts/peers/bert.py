@@ -1,9 +1,14 @@
 """BERT and DistilBERT in PyTorch, with the names that Burnmark gives their weights."""
 
+from collections.abc import Callable
+from typing import TypeVar
+
 import torch
 from harness import Json, Run
 from torch import Tensor, nn
 from torch.nn import functional
+
+Model = TypeVar("Model", bound=nn.Module)
 
 
 class Embeddings(nn.Module):
@@ -40,16 +45,19 @@ class Layer(nn.Module):
         self.attention_dropout = nn.Dropout(config["hidden_dropout"] if config["architecture"] == "bert" else 0.0)
         self.output_dropout = nn.Dropout(config["hidden_dropout"])
 
-    def _attend(self, hidden: Tensor, visible: Tensor) -> Tensor:
+    def _attend(self, hidden: Tensor, visible: Tensor, scores: list[Tensor] | None) -> Tensor:
         query, key, value = (
             projection(hidden).unflatten(2, (self.heads, -1)).transpose(1, 2)
             for projection in (self.query, self.key, self.value)
         )
+        if scores is not None:
+            scores.append((query @ key.transpose(2, 3) / query.shape[3] ** 0.5).masked_fill(~visible, -1e4))
         dropout = self.probability_dropout if self.training else 0.0
         return functional.scaled_dot_product_attention(query, key, value, visible, dropout).transpose(1, 2).flatten(2)
 
-    def forward(self, hidden: Tensor, visible: Tensor) -> Tensor:
-        attended = self.attention_output(self._attend(hidden, visible))
+    def forward(self, hidden: Tensor, visible: Tensor, scores: list[Tensor] | None = None) -> Tensor:
+        """Adds its attention scores before softmax to `scores`, if given."""
+        attended = self.attention_output(self._attend(hidden, visible, scores))
         hidden = self.attention_norm(self.attention_dropout(attended) + hidden)
         fed = self.output(functional.gelu(self.intermediate(hidden)))
         hidden = self.output_norm(self.output_dropout(fed) + hidden)
@@ -67,13 +75,16 @@ class Bert(nn.Module):
         self.pooler = None if spans else nn.Linear(width, width)
         self.activation = torch.tanh if config["architecture"] == "bert" else torch.relu
         self.dropout = nn.Dropout(config["span_dropout" if spans else "head_dropout"])
-        self.head = nn.Linear(width, 2 if spans else head["outputs"])
+        self.head = nn.Linear(width, head.get("outputs", 2))
 
-    def forward(self, ids: Tensor, segments: Tensor, lengths: Tensor) -> Tensor:
-        visible = torch.arange(ids.shape[1], device=ids.device) < lengths[:, None, None, None]
-        hidden = self.embeddings(ids, segments)
+    def encode(self, ids: Tensor, segments: Tensor, lengths: Tensor) -> Tensor:
+        visible = visible_keys(ids, lengths)
+        hidden: Tensor = self.embeddings(ids, segments)
         for layer in self.layers:
             hidden = layer(hidden, visible)
+        return hidden
+
+    def logits(self, hidden: Tensor) -> Tensor:
         logits: Tensor
         if self.pooler is None:
             logits = self.head(self.dropout(hidden)).transpose(1, 2).flatten(1)
@@ -81,15 +92,29 @@ class Bert(nn.Module):
             logits = self.head(self.dropout(self.activation(self.pooler(hidden[:, 0]))))
         return logits
 
+    def forward(self, ids: Tensor, segments: Tensor, lengths: Tensor) -> Tensor:
+        return self.logits(self.encode(ids, segments, lengths))
 
-def build(run: Run, weights: dict[str, Tensor], dropout: bool) -> nn.Module:
-    exported = run.details["config"]
-    config = {key: 0.0 if key.endswith("dropout") and not dropout else value for key, value in exported["bert"].items()}
+
+def visible_keys(ids: Tensor, lengths: Tensor) -> Tensor:
+    return torch.arange(ids.shape[1], device=ids.device) < lengths[:, None, None, None]
+
+
+def configuration(run: Run, dropout: bool) -> Json:
+    exported = run.details["config"]["bert"]
+    return {key: 0.0 if key.endswith("dropout") and not dropout else value for key, value in exported.items()}
+
+
+def load(make: Callable[[], Model], weights: dict[str, Tensor]) -> Model:
     with torch.device("meta"):
-        model = Bert(config, exported["head"])
+        model = make()
     # One at a time into PyTorch's aligned memory, so that loading does not set the peak.
     model.load_state_dict({name: weights.pop(name).clone() for name in list(weights)}, assign=True)
     return model
+
+
+def build(run: Run, weights: dict[str, Tensor], dropout: bool) -> nn.Module:
+    return load(lambda: Bert(configuration(run, dropout), run.details["config"]["head"]), weights)
 
 
 def forward(model: nn.Module, batch: dict[str, Tensor]) -> Tensor:

@@ -186,7 +186,8 @@ def parse_flags(implementations: Sequence[str], has_parity: bool) -> argparse.Na
     parser.add_argument("--json", action="store_true", help="print the record in place of the summary")
     parser.set_defaults(parity=False)
     if has_parity:
-        parser.add_argument("--parity", action="store_true", help="time nothing, but compare with --export-updates")
+        purpose = "time nothing, but compare with --export-updates: all of it, or the losses of a long run"
+        parser.add_argument("--parity", nargs="?", const="all", choices=["all", "losses"], help=purpose)
     return parser.parse_args()
 
 

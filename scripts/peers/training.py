@@ -11,6 +11,7 @@ import harness
 import numpy as np
 import torch
 from harness import Array, Run, RunError, relative_error
+from lamb import Lamb
 from timing import Phases, Work, measure
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
@@ -20,6 +21,8 @@ Batch = dict[str, Tensor]
 
 # Outputs are logits, so anything much smaller than this is as good as 0.
 OUTPUT_FLOOR = 1e-3
+# Rounding grows with each update, so a long run is held to its losses alone, and to this.
+CURVE_TOLERANCE = 0.01
 
 
 @dataclass
@@ -76,6 +79,8 @@ class Replay:
         by_decay = [{"params": weights, "weight_decay": decay} for decay, weights in groups.items()]
         if rule["name"] == "sgd":
             return torch.optim.SGD(by_decay, momentum=rule["momentum"], fused=True)
+        if rule["name"] == "lamb":
+            return Lamb(by_decay, tuple(rule["betas"]), rule["epsilon"])
         return torch.optim.AdamW(by_decay, betas=tuple(rule["betas"]), eps=rule["epsilon"], fused=True)
 
     def work(self, step: int) -> Work:
@@ -191,6 +196,11 @@ def _parity(twin: Twin, run: Run) -> None:
             gradients = {name: it.grad.cpu().numpy() / scale for name, it in weights if it.grad is not None}
         replay.update(step)
         losses.append(replay.read_loss())
+    if run.flags.parity == "losses":
+        worst = float(np.max(np.abs(ours["losses"] / np.array(losses) - 1)))
+        subject = f"the worst of {len(losses)} losses, which go from {losses[0]:.3f} to {losses[-1]:.3f}"
+        _judge({subject: (worst, CURVE_TOLERANCE)})
+        return
     errors["losses"] = (relative_error(ours["losses"], np.array(losses)), tolerances["output"])
 
     final = replay.model.state_dict()
@@ -209,7 +219,10 @@ def _parity(twin: Twin, run: Run) -> None:
                 # A bias sums the same terms as its weight, and keeps their rounding where they cancel.
                 own_floor = max(floor, tolerances["gradient_floor"] * _root_mean_square({weight: expected[weight]}))
             errors[f"{kind} of {name}"] = (relative_error(actual, array, own_floor), tolerances["gradient"])
+    _judge(errors)
 
+
+def _judge(errors: dict[str, tuple[float, float]]) -> None:
     for subject, (error, tolerance) in errors.items():
         print(f"{error:.1e} of {tolerance:.0e}  {subject}")
     wrong = [subject for subject, (error, tolerance) in errors.items() if not error <= tolerance]

@@ -11,7 +11,7 @@ use serde::Serialize;
 
 /// Each length is a shape that a GPU compiles and tunes kernels for, so there are few.
 const MOST_BUCKETS: usize = 16;
-const SMALLEST_BUCKET: usize = 16;
+const SMALLEST_GPU_BUCKET: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
@@ -40,11 +40,16 @@ impl Padding {
         run.set_setting("pad", pad);
         let longest = flags.seq_length;
         let bucket = longest.div_ceil(MOST_BUCKETS).next_multiple_of(8);
+        let smallest = if run.ops().on_cpu() {
+            0
+        } else {
+            SMALLEST_GPU_BUCKET
+        };
         Self {
             step: if pad == Pad::Fixed {
                 longest
             } else {
-                bucket.max(SMALLEST_BUCKET)
+                bucket.max(smallest)
             },
             longest,
             has_segments: config.segment_types > 1,
@@ -97,16 +102,10 @@ impl Tokens {
     }
 
     pub fn select(&self, rows: &[usize]) -> Self {
-        let pick = |values: &[i32], width: usize| -> Vec<i32> {
-            rows.iter()
-                .flat_map(|row| &values[row * width..][..width])
-                .copied()
-                .collect()
-        };
         Self {
-            ids: pick(&self.ids, self.length),
-            segments: pick(&self.segments, self.length),
-            lengths: pick(&self.lengths, 1),
+            ids: select_rows(&self.ids, self.length, rows),
+            segments: select_rows(&self.segments, self.length, rows),
+            lengths: select_rows(&self.lengths, 1, rows),
             length: self.length,
         }
     }
@@ -136,6 +135,12 @@ impl Tokens {
             ),
         ])
     }
+}
+
+/// Some rows of a matrix that is `width` wide.
+pub fn select_rows(values: &[i32], width: usize, rows: &[usize]) -> Vec<i32> {
+    let row = |row: &usize| &values[row * width..][..width];
+    rows.iter().flat_map(row).copied().collect()
 }
 
 /// What the model should answer for one sequence.

@@ -26,30 +26,56 @@ pub struct Encoder {
 impl Encoder {
     /// Finds the model of the flags, and refuses one that does not fit them or the machine.
     pub fn find(flags: &BertFlags, head: Head, training: &Training, run: &mut Run) -> Result<Self> {
-        let name = model_name(flags, training, run)?;
-        let (config, source) = match Config::preset(&name) {
-            Some(config) => (config, None),
-            None => {
-                training.require_data_for_loaded_weights()?;
-                let source = Source::find(&name).map_err(mention_presets)?;
-                let folder = source
-                    .folder_with(&[CONFIG_FILE])
-                    .map_err(mention_presets)?;
-                run.set_setting("model", source.name());
-                (Config::read(&folder)?, Some(source))
-            }
-        };
-        let mut config = flags.dropout.into_iter().fold(config, Config::with_dropout);
-        run.set_setting("dropout", config.hidden_dropout);
-        if flags.seq_length > config.max_positions {
-            let (length, most) = (flags.seq_length, config.max_positions);
-            let message =
-                format!("--seq-length {length} is over the model's {most} positions; lower it");
-            return Err(Error::usage(message));
-        }
-        training.require_memory(footprint(&config, flags.seq_length), run)?;
+        Self::find_beside(None, flags, head, training, run)
+    }
 
-        let tokenizer = find_tokenizer(flags, source.as_ref(), &config)?;
+    /// The same, where a preset takes the tokenizer of `other`.
+    pub fn find_beside(
+        other: Option<&Self>,
+        flags: &BertFlags,
+        head: Head,
+        training: &Training,
+        run: &mut Run,
+    ) -> Result<Self> {
+        let name = model_name(flags, training, run)?;
+        let (config, source) = locate(&name, "model", flags, training, run)?;
+        let config = flags.dropout.into_iter().fold(config, Config::with_dropout);
+        run.set_setting("dropout", config.hidden_dropout);
+        training.require_memory(footprint(&config, flags.seq_length), run)?;
+        let tokenizer = match other.filter(|_| source.is_none()) {
+            Some(other) => other.tokenizer.clone(),
+            None => find_tokenizer(&name, "model", flags, source.as_ref(), &config)?,
+        };
+        let seed = run.seed().named("weights");
+        let (encoder, fresh) = Self::open(config, source, head, tokenizer, seed)?;
+        announce_new_head(&fresh, flags, training.mode, run);
+        Ok(encoder)
+    }
+
+    /// Finds the model of `--teacher`, which is never trained.
+    pub fn find_teacher(
+        name: &str,
+        flags: &BertFlags,
+        head: Head,
+        training: &Training,
+        run: &mut Run,
+    ) -> Result<Self> {
+        let (config, source) = locate(name, "teacher", flags, training, run)?;
+        run.require_device_memory(4.0 * config.parameters(), "choose a smaller --teacher")?;
+        let tokenizer = find_tokenizer(name, "teacher", flags, source.as_ref(), &config)?;
+        let seed = run.seed().named("teacher");
+        Ok(Self::open(config, source, head, tokenizer, seed)?.0)
+    }
+
+    /// Loads the weights once, so that a fault shows before the data is read. Also gives the names
+    /// of those that the checkpoint lacks.
+    fn open(
+        mut config: Config,
+        source: Option<Source>,
+        head: Head,
+        tokenizer: Tokenizer,
+        seed: Seed,
+    ) -> Result<(Self, Vec<String>)> {
         let tokens = tokenizer.size();
         if source.is_some() && tokens > config.vocab_size {
             return Err(Error::usage(format!(
@@ -58,42 +84,22 @@ impl Encoder {
             )));
         }
         config.vocab_size = config.vocab_size.max(tokens);
-        let mut encoder = Self {
+        let folder = source
+            .map(|source| source.folder_with(&[WEIGHTS_FILE]))
+            .transpose()?;
+        let fresh = match &folder {
+            Some(folder) => Bert::load(folder, &config, head, seed, &Device::flex())?.fresh,
+            None => Vec::new(),
+        };
+        let encoder = Self {
             config,
             head,
             tokenizer,
-            has_trained_head: false,
-            folder: source
-                .map(|source| source.folder_with(&[WEIGHTS_FILE]))
-                .transpose()?,
-            seed: run.seed().named("weights"),
+            has_trained_head: folder.is_some() && fresh.is_empty(),
+            folder,
+            seed,
         };
-        encoder.inspect_weights(flags, training.mode, run)?;
-        Ok(encoder)
-    }
-
-    /// Loads the weights once, so that a fault shows before the data is read, and announces a new head.
-    fn inspect_weights(&mut self, flags: &BertFlags, mode: Mode, run: &mut Run) -> Result<()> {
-        let Some(folder) = &self.folder else {
-            return Ok(());
-        };
-        let fresh = Bert::load(folder, &self.config, self.head, self.seed, &Device::flex())?.fresh;
-        self.has_trained_head = fresh.is_empty();
-        let overwritten = !mode.trains() && flags.training.checkpoint_dir.is_some();
-        if fresh.is_empty() || overwritten {
-            return Ok(());
-        }
-        let message = format!(
-            "the model has no head for this task, so {} are random",
-            fresh.join(", ")
-        );
-        if mode == Mode::Eval {
-            let remedy = "its scores mean nothing until it is fine-tuned with --epochs";
-            run.warn(Warning::new(message, remedy));
-        } else {
-            run.tell(&message);
-        }
-        Ok(())
+        Ok((encoder, fresh))
     }
 
     /// The same weights at every call.
@@ -108,6 +114,52 @@ impl Encoder {
     pub fn save(&self, model: &Bert, folder: &Path) -> Result<()> {
         self.tokenizer.save(folder)?;
         model.save(folder)
+    }
+}
+
+/// The configuration of the model that `--flag name` means, and where it is, unless it is a preset.
+fn locate(
+    name: &str,
+    flag: &str,
+    flags: &BertFlags,
+    training: &Training,
+    run: &mut Run,
+) -> Result<(Config, Option<Source>)> {
+    let (config, source) = match Config::preset(name) {
+        Some(config) => (config, None),
+        None => {
+            training.require_data_for_loaded_weights()?;
+            let source = Source::find(name).map_err(mention_presets)?;
+            let folder = source
+                .folder_with(&[CONFIG_FILE])
+                .map_err(mention_presets)?;
+            run.set_setting(flag, source.name());
+            (Config::read(&folder)?, Some(source))
+        }
+    };
+    if flags.seq_length > config.max_positions {
+        let (length, most) = (flags.seq_length, config.max_positions);
+        let message =
+            format!("--seq-length {length} is over the {flag}'s {most} positions; lower it");
+        return Err(Error::usage(message));
+    }
+    Ok((config, source))
+}
+
+fn announce_new_head(fresh: &[String], flags: &BertFlags, mode: Mode, run: &mut Run) {
+    let overwritten = !mode.trains() && flags.training.checkpoint_dir.is_some();
+    if fresh.is_empty() || overwritten {
+        return;
+    }
+    let message = format!(
+        "the model has no head for this task, so {} are random",
+        fresh.join(", ")
+    );
+    if mode == Mode::Eval {
+        let remedy = "its scores mean nothing until it is fine-tuned with --epochs";
+        run.warn(Warning::new(message, remedy));
+    } else {
+        run.tell(&message);
     }
 }
 
@@ -147,7 +199,13 @@ fn mention_presets(mut error: Error) -> Error {
     error
 }
 
-fn find_tokenizer(flags: &BertFlags, model: Option<&Source>, config: &Config) -> Result<Tokenizer> {
+fn find_tokenizer(
+    name: &str,
+    flag: &str,
+    flags: &BertFlags,
+    model: Option<&Source>,
+    config: &Config,
+) -> Result<Tokenizer> {
     match (&flags.tokenizer, model) {
         (Some(name), _) => Tokenizer::load(&Source::find(name)?),
         (None, Some(model)) => Tokenizer::load(model),
@@ -155,9 +213,8 @@ fn find_tokenizer(flags: &BertFlags, model: Option<&Source>, config: &Config) ->
             Ok(Tokenizer::synthetic(config.vocab_size))
         }
         (None, None) => Err(Error::usage(format!(
-            "the preset `{}` has no tokenizer to read --data with; give a pretrained --model, \
-             or add one, as in --tokenizer google-bert/bert-base-uncased",
-            flags.training.model
+            "the preset `{name}` has no tokenizer to read --data with; give a pretrained --{flag}, \
+             or add one, as in --tokenizer google-bert/bert-base-uncased"
         ))),
     }
 }

@@ -8,6 +8,7 @@ use burnmark_core::{
     record::{self, Metrics},
     timing::Work,
 };
+use burnmark_data::tokenizer::Sequence;
 use burnmark_harness::{
     Run,
     training::{BatchIterator, Batches, Decay, Mode, Predictor, Scores, Training, Workload},
@@ -16,11 +17,11 @@ use burnmark_models::bert::{self, Bert, Head};
 use burnmark_ops::{Ops, optimizer::OptimizerConfig, parameters::Arrays};
 use rand::seq::SliceRandom;
 use serde_json::json;
-use std::{cmp::Reverse, path::Path};
+use std::{borrow::Borrow, cmp::Reverse, convert::identity, path::Path};
 
 pub struct FineTuning<S> {
-    encoder: Encoder,
-    data: Dataset<S>,
+    pub encoder: Encoder,
+    pub data: Dataset<S>,
     padding: Padding,
     optimizer: OptimizerConfig,
     mode: Mode,
@@ -30,7 +31,7 @@ pub struct FineTuning<S> {
 
 /// A batch on the device.
 pub struct Input {
-    tokens: bert::Input,
+    pub tokens: bert::Input,
     targets: Targets,
 }
 
@@ -60,20 +61,23 @@ impl<S: Split> FineTuning<S> {
         }
     }
 
-    /// A row of outputs for each sequence of `split`, in its order.
-    fn predict(&self, split: &S, predictor: &mut Predictor<'_, '_, Self>) -> Result<Vec<Vec<f32>>> {
+    /// A row of outputs for each sequence, in their order. `wrap` makes the workload's own batch.
+    pub fn predict<W: Workload>(
+        &self,
+        sequences: &[impl Borrow<Sequence>],
+        predictor: &mut Predictor<'_, '_, W>,
+        wrap: impl Fn(Batch) -> W::Batch,
+    ) -> Result<Vec<Vec<f32>>> {
         // Like lengths share a batch, which then needs little padding. The longest come first, so
         // that too little memory shows at once.
-        let sequences = split.sequences();
+        let sequence = |&index: &usize| -> &Sequence { sequences[index].borrow() };
         let mut order: Vec<usize> = (0..sequences.len()).collect();
-        order.sort_by_key(|&index| Reverse(sequences[index].ids.len()));
+        order.sort_by_key(|index| Reverse(sequence(index).ids.len()));
         let batches = order.chunks(self.batch_size).map(|indices| {
-            Ok(Batch {
-                tokens: self
-                    .padding
-                    .apply(indices.iter().map(|&index| &sequences[index])),
+            Ok(wrap(Batch {
+                tokens: self.padding.apply(indices.iter().map(sequence)),
                 targets: Vec::new(),
-            })
+            }))
         });
         let mut rows = vec![Vec::new(); sequences.len()];
         let mut places = order.chunks(self.batch_size);
@@ -87,6 +91,60 @@ impl<S: Split> FineTuning<S> {
             }
         })?;
         Ok(rows)
+    }
+
+    /// [`Workload::evaluate`], for any workload that is built on this one.
+    pub fn score<W: Workload>(
+        &self,
+        name: &str,
+        predictor: &mut Predictor<'_, '_, W>,
+        wrap: impl Fn(Batch) -> W::Batch,
+    ) -> Result<Scores> {
+        let split = self.data.splits.iter().find(|split| split.name() == name);
+        let split = split.expect("the harness asks only for our splits");
+        let outputs = self.predict(split.sequences(), predictor, wrap)?;
+        if self.mode == Mode::Eval && split.is_written() {
+            split.write(&outputs, predictor.run.folder())?;
+        }
+        Ok(split.score(&outputs))
+    }
+
+    /// [`Workload::finish`], for any workload that is built on this one.
+    pub fn write_predictions<W: Workload>(
+        &self,
+        predictor: &mut Predictor<'_, '_, W>,
+        wrap: impl Fn(Batch) -> W::Batch,
+    ) -> Result<()> {
+        let is_done = |split: &S| self.mode == Mode::Eval && split.is_scored();
+        for split in self
+            .data
+            .splits
+            .iter()
+            .filter(|split| split.is_written() && !is_done(split))
+        {
+            let outputs = self.predict(split.sequences(), predictor, &wrap)?;
+            split.write(&outputs, predictor.run.folder())?;
+        }
+        Ok(())
+    }
+
+    /// [`Workload::train_batches`], each with the indices of its examples.
+    pub fn numbered_batches(
+        &self,
+        epoch: u64,
+        positions: Batches,
+    ) -> impl Iterator<Item = (Vec<usize>, Batch)> {
+        let mut order = Vec::from_iter(0..self.data.train.len());
+        order.shuffle(&mut self.seed.named("epoch").at(epoch).generator());
+        positions.map(move |positions| {
+            let indices = &order[positions];
+            let examples = indices.iter().map(|&index| &self.data.train[index]);
+            let batch = Batch {
+                tokens: (self.padding).apply(examples.clone().map(|(sequence, _)| sequence)),
+                targets: examples.map(|(_, target)| *target).collect(),
+            };
+            (indices.to_vec(), batch)
+        })
     }
 }
 
@@ -118,17 +176,8 @@ impl<S: Split> Workload for FineTuning<S> {
     }
 
     fn train_batches(&self, epoch: u64, positions: Batches) -> Result<BatchIterator<'_, Batch>> {
-        let mut order: Vec<_> = self.data.train.iter().collect();
-        order.shuffle(&mut self.seed.named("epoch").at(epoch).generator());
-        Ok(Box::new(positions.map(move |positions| {
-            let examples = order[positions].iter();
-            Ok(Batch {
-                tokens: self
-                    .padding
-                    .apply(examples.clone().map(|(sequence, _)| sequence)),
-                targets: examples.map(|(_, target)| *target).collect(),
-            })
-        })))
+        let batches = self.numbered_batches(epoch, positions);
+        Ok(Box::new(batches.map(|(_, batch)| Ok(batch))))
     }
 
     fn work(&self, batch: &Batch) -> Work {
@@ -163,8 +212,8 @@ impl<S: Split> Workload for FineTuning<S> {
     /// Under the span head, a row is the start logits and then the end logits.
     fn forward(&self, model: &Bert, input: &Input, ops: &Ops) -> Tensor<2> {
         match self.encoder.head {
-            Head::Sequence { .. } => model.classify(ops, &input.tokens),
             Head::Span => Tensor::cat(model.span(ops, &input.tokens).into(), 1),
+            _ => model.classify(ops, &input.tokens),
         }
     }
 
@@ -188,13 +237,7 @@ impl<S: Split> Workload for FineTuning<S> {
     }
 
     fn evaluate(&self, name: &str, predictor: &mut Predictor<'_, '_, Self>) -> Result<Scores> {
-        let split = self.data.splits.iter().find(|split| split.name() == name);
-        let split = split.expect("the harness asks only for our splits");
-        let outputs = self.predict(split, predictor)?;
-        if self.mode == Mode::Eval && split.is_written() {
-            split.write(&outputs, predictor.run.folder())?;
-        }
-        Ok(split.score(&outputs))
+        self.score(name, predictor, identity)
     }
 
     fn main_metric(&self) -> &'static str {
@@ -214,16 +257,7 @@ impl<S: Split> Workload for FineTuning<S> {
     }
 
     fn finish(&self, predictor: &mut Predictor<'_, '_, Self>) -> Result<()> {
-        let is_done = |split: &S| self.mode == Mode::Eval && split.is_scored();
-        for split in self
-            .data
-            .splits
-            .iter()
-            .filter(|split| split.is_written() && !is_done(split))
-        {
-            split.write(&self.predict(split, predictor)?, predictor.run.folder())?;
-        }
-        Ok(())
+        self.write_predictions(predictor, identity)
     }
 
     fn export_config(&self) -> serde_json::Value {

@@ -11,7 +11,7 @@ const SHORTEST_SEQUENCE: usize = 8;
 /// A binary gives `seq_length` its default, along with those of [`ModelFlags`].
 #[derive(clap::Args, Clone, Debug, Serialize)]
 #[command(about = None, long_about = None)]
-#[command(mut_arg("model", |flag| flag.help("tiny, base or large with random weights, a folder, or a Hugging Face id")))]
+#[command(mut_arg("model", |flag| flag.help("tiny, base, large or tinybert with random weights, a folder, or a Hugging Face id")))]
 pub struct BertFlags {
     #[command(flatten)]
     #[serde(flatten)]

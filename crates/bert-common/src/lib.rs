@@ -9,8 +9,8 @@ mod fine_tuning;
 mod flags;
 pub mod glue;
 
-pub use batch::{Batch, Padding, Target, Tokens};
+pub use batch::{Batch, Padding, Target, Tokens, select_rows};
 pub use dataset::{Dataset, Needs, Split};
 pub use encoder::Encoder;
-pub use fine_tuning::FineTuning;
+pub use fine_tuning::{FineTuning, Input};
 pub use flags::BertFlags;

@@ -175,6 +175,9 @@ pub struct Measurement {
     pub latency_ms: Option<Latency>,
     /// Step times in nanoseconds: an HDR histogram, V2-deflated, in Base64.
     pub histogram: Option<String>,
+    /// The last step's loss and its terms, where it has several.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub last_losses: Metrics,
     /// Each rank's own figures, where there are several. Work and rates above are their total.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub by_rank: Vec<RankFigures>,

@@ -6,11 +6,11 @@
 use crate::{
     dropout::Mask,
     gemm::{Matrix, Product, Shared},
-    row_math::{each_span, exp2, reduce, sum},
+    row_math::{each_span, softmax, sum},
     simd::{self, Kernel, Lanes},
 };
 use rayon::prelude::*;
-use std::{f32::consts::LOG2_E, ops::Range};
+use std::ops::Range;
 
 /// The most queries whose scores are held at once.
 const BLOCK_QUERIES: usize = 192;
@@ -188,28 +188,7 @@ impl Kernel for Softmax<'_> {
     #[inline(always)]
     fn run<V: Lanes>(self) {
         for row in self.scores.chunks_exact_mut(self.length) {
-            let mut highest = V::splat(f32::MIN);
-            each_span::<V>(
-                row.len(),
-                #[inline(always)]
-                |span| highest = highest.max(span.pad(span.load(row), f32::MIN)),
-            );
-            let highest = V::splat(reduce(highest, |a, b| if a < b { b } else { a }));
-            let total = sum(
-                row.len(),
-                #[inline(always)]
-                |span| {
-                    let power = exp2((span.load::<V>(row) - highest) * V::splat(LOG2_E));
-                    span.store(power, row);
-                    power
-                },
-            );
-            let share = V::splat(total.recip());
-            each_span::<V>(
-                row.len(),
-                #[inline(always)]
-                |span| span.store(span.load::<V>(row) * share, row),
-            );
+            softmax::<V>(row);
         }
     }
 }

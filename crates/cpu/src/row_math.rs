@@ -1,6 +1,7 @@
 //! Vector arithmetic along rows of any length, for the transformer's kernels.
 
 use crate::simd::Lanes;
+use std::f32::consts::{LN_2, LOG2_E};
 
 /// The part of a row that one vector covers.
 #[derive(Clone, Copy)]
@@ -63,7 +64,7 @@ pub(crate) fn each_span<V: Lanes>(length: usize, mut visit: impl FnMut(Span)) {
 
 /// Combines the lanes as a tree, which is quicker than one after the other.
 #[inline(always)]
-pub(crate) fn reduce<V: Lanes>(vector: V, combine: impl Fn(f32, f32) -> f32) -> f32 {
+fn reduce<V: Lanes>(vector: V, combine: impl Fn(f32, f32) -> f32) -> f32 {
     let mut lanes = vector.to_array();
     for half in [8, 4, 2, 1] {
         if half < V::LANES {
@@ -107,7 +108,7 @@ pub(crate) fn exp2<V: Lanes>(x: V) -> V {
     /// A minimax fit on -1/2..1/2, with a relative error of 2e-9.
     const POWER: [f32; 7] = [
         1.0,
-        std::f32::consts::LN_2,
+        LN_2,
         0.240_226_48,
         0.055_503_324,
         0.009_618_437,
@@ -118,4 +119,32 @@ pub(crate) fn exp2<V: Lanes>(x: V) -> V {
     let fraction = x - (rounded - V::splat(ROUNDER));
     let power = polynomial(fraction, POWER) * rounded.shift_into_exponent();
     x.select_less(V::splat(-80.0), V::splat(0.0), power)
+}
+
+/// Replaces a row with its softmax. Gives its highest value, and the sum of `exp(x - highest)`.
+#[inline(always)]
+pub(crate) fn softmax<V: Lanes>(row: &mut [f32]) -> (f32, f32) {
+    let mut highest = V::splat(f32::MIN);
+    each_span::<V>(
+        row.len(),
+        #[inline(always)]
+        |span| highest = highest.max(span.pad(span.load(row), f32::MIN)),
+    );
+    let highest = reduce(highest, |a, b| if a < b { b } else { a });
+    let total = sum(
+        row.len(),
+        #[inline(always)]
+        |span| {
+            let power = exp2((span.load::<V>(row) - V::splat(highest)) * V::splat(LOG2_E));
+            span.store(power, row);
+            power
+        },
+    );
+    let share = V::splat(total.recip());
+    each_span::<V>(
+        row.len(),
+        #[inline(always)]
+        |span| span.store(span.load::<V>(row) * share, row),
+    );
+    (highest, total)
 }

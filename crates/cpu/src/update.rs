@@ -20,11 +20,47 @@ pub struct Adam {
 }
 
 impl Adam {
-    pub fn apply(self, weights: &mut [f32], gradient: &[f32], [means, squares]: [&mut [f32]; 2]) {
+    pub fn apply(self, weights: &mut [f32], gradient: &[f32], moments: [&mut [f32]; 2]) {
+        let kept = 1.0 - self.rate * self.weight_decay;
+        self.advance(kept as f32, -self.rate, weights, gradient, moments);
+    }
+
+    /// LAMB (You et al., arXiv:1904.00962): the same direction, scaled to the weights' norm.
+    pub fn apply_as_lamb(self, weights: &mut [f32], gradient: &[f32], moments: [&mut [f32]; 2]) {
+        let mut direction = weights.to_vec();
+        self.advance(
+            self.weight_decay as f32,
+            1.0,
+            &mut direction,
+            gradient,
+            moments,
+        );
+        let [own, wanted] = [weights, &direction[..]].map(|values| sum_of_squares(values).sqrt());
+        let trust = if own > 0.0 && wanted > 0.0 {
+            own / wanted
+        } else {
+            1.0
+        };
+        let step = (self.rate * trust) as f32;
+        (weights.par_chunks_mut(VALUES_PER_TASK))
+            .zip(direction.par_chunks(VALUES_PER_TASK))
+            .for_each(|(weights, direction)| {
+                (weights.iter_mut().zip(direction)).for_each(|(weight, by)| *weight -= step * by);
+            });
+    }
+
+    /// Updates the moments, and makes each weight `kept * weight + rate * Adam's ratio`.
+    fn advance(
+        self,
+        kept: f32,
+        rate: f64,
+        weights: &mut [f32],
+        gradient: &[f32],
+        [means, squares]: [&mut [f32]; 2],
+    ) {
         let [correction1, correction2] = self.betas.map(|beta| 1.0 - beta.powf(self.number as f64));
-        let step = (self.rate * correction2.sqrt() / correction1) as f32;
+        let step = (rate * correction2.sqrt() / correction1) as f32;
         let epsilon = (self.epsilon * correction2.sqrt()) as f32;
-        let kept = (1.0 - self.rate * self.weight_decay) as f32;
         let [beta1, beta2] = self.betas.map(|beta| beta as f32);
         let [rest1, rest2] = self.betas.map(|beta| (1.0 - beta) as f32);
         let scale = self.gradient_scale;
@@ -48,7 +84,7 @@ impl Adam {
                             let new_mean = flushed(beta1 * *mean + rest1 * gradient);
                             let new_square = flushed(beta2 * *square + rest2 * gradient * gradient);
                             *weight =
-                                kept * *weight - step * (new_mean / (new_square.sqrt() + epsilon));
+                                kept * *weight + step * (new_mean / (new_square.sqrt() + epsilon));
                             (*mean, *square) = (new_mean, new_square);
                         }
                     },

@@ -1,5 +1,6 @@
 //! Readers for the data sets that the workloads use.
 
+pub mod corpus;
 mod fields;
 pub mod fingerprint;
 pub mod glue;

@@ -35,6 +35,7 @@ struct Settings {
     tokenize_chinese_chars: Option<bool>,
 }
 
+#[derive(Clone)]
 pub struct Tokenizer {
     inner: tokenizers::Tokenizer,
     start: u32,
@@ -147,6 +148,26 @@ impl Tokenizer {
     pub fn size(&self) -> usize {
         let ids = self.inner.get_vocab(true).into_values();
         ids.max().map_or(0, |largest| largest as usize + 1)
+    }
+
+    /// Whether both turn any text into the same ids.
+    pub fn agrees_with(&self, other: &Self) -> bool {
+        // Files spell the same casing and accent rules in different ways, so they are tried out.
+        let probe = |it: &Self| it.encode("The Café in 北京 isn't OPEN.").ok();
+        self.inner.get_vocab(true) == other.inner.get_vocab(true) && probe(self) == probe(other)
+    }
+
+    pub(crate) fn mask_id(&self) -> Result<u32> {
+        let remedy =
+            "the tokenizer has no [MASK] token to pre-train with; give another --tokenizer";
+        self.inner
+            .token_to_id("[MASK]")
+            .ok_or_else(|| Error::usage(remedy))
+    }
+
+    /// Whether `id` is `[CLS]` or `[SEP]`.
+    pub(crate) fn is_boundary(&self, id: u32) -> bool {
+        id == self.start || id == self.separator
     }
 
     /// The word pieces of `text`, without special tokens.

@@ -10,7 +10,7 @@ use burnmark_core::{
     Error, Result,
     events::Event,
     record::Measurement,
-    timing::{Bounds, Meter, StepSample, Steps, Work},
+    timing::{Bounds, LossTerms, Meter, StepSample, Steps, Work},
 };
 use burnmark_ops::parameters::device_failure;
 
@@ -228,6 +228,10 @@ impl<S: Steps> Steps for Reported<'_, S> {
 
     fn wait(&mut self) -> Result<Option<f64>> {
         self.steps.wait()
+    }
+
+    fn loss_terms(&mut self) -> Result<LossTerms> {
+        self.steps.loss_terms()
     }
 
     fn report(&mut self, sample: &StepSample) -> Result<()> {

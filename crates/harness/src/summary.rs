@@ -166,6 +166,12 @@ fn measurement_lines(measurement: &Measurement) -> Vec<String> {
             .collect();
         lines.push(format!("phases, largest first: {}", phases.join(", ")));
     }
+    if !measurement.last_losses.is_empty() {
+        lines.push(format!(
+            "last step: {}",
+            metrics_in_words(&measurement.last_losses)
+        ));
+    }
     lines
 }
 

@@ -22,6 +22,16 @@ impl AttentionOptions {
     /// Finite, because WGSL has no infinities; its exponential is zero all the same.
     pub const PADDING: f32 = -1e4;
 
+    /// The scores before softmax, bias included: [batch, heads, length, length], in f32.
+    pub fn scores(&self, query: Tensor<2>, key: Tensor<2>) -> Tensor<4> {
+        // Scaled first, so that the product cannot overflow f16.
+        let scale = ((query.dims()[1] / self.heads) as f32).sqrt();
+        let scores = self
+            .split(query / scale)
+            .matmul(self.split(key).transpose());
+        scores.cast(DType::F32) + self.bias_for_scores()
+    }
+
     /// From [batch * length, width] to [batch, heads, length, head width].
     fn split(&self, rows: Tensor<2>) -> Tensor<4> {
         let [batch, length] = self.key_bias.dims();
@@ -48,20 +58,19 @@ impl Ops {
         if self.tuned_on_cpu("attention") {
             return fused(inputs, options, self.next_mask(options.dropout));
         }
-        let [query, key, value] = inputs.map(|rows| options.split(rows));
-        let [batch, heads, length, head_width] = query.dims();
-        if !query.is_autodiff() {
+        if !inputs[0].is_autodiff() {
             // Burn's fused kernels take a mask but no bias, and have no dropout or backward pass.
+            let [query, key, value] = inputs.map(|rows| options.split(rows));
+            let [batch, heads, length, _] = query.dims();
             let padding = options.bias_for_scores().lower_scalar(0.0);
             let mask = Some(padding.expand([batch, heads, length, length]));
             let context = module::attention(query, key, value, mask, None, Default::default());
             return merge(context);
         }
-        // Scaled first, so that the product cannot overflow f16.
-        let scores = (query / (head_width as f32).sqrt()).matmul(key.transpose());
-        let probabilities = softmax(scores.cast(DType::F32) + options.bias_for_scores(), 3);
+        let [query, key, value] = inputs;
+        let probabilities = softmax(options.scores(query, key), 3);
         let weights = self.lowered(self.stock_dropout(probabilities, options.dropout));
-        merge(weights.matmul(value))
+        merge(weights.matmul(options.split(value)))
     }
 }
 

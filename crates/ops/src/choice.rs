@@ -106,6 +106,15 @@ impl Ops {
         }
     }
 
+    /// The operators for a frozen model inside a training pass.
+    #[must_use]
+    pub fn without_dropout(&self) -> Self {
+        Self {
+            dropout: None,
+            ..self.clone()
+        }
+    }
+
     /// The device, without autodiff.
     pub fn device(&self) -> &Device {
         &self.device

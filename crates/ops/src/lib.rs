@@ -13,6 +13,7 @@ mod host;
 mod layer;
 mod layer_norm;
 mod linear;
+mod linear_cross_entropy;
 mod loss;
 pub mod mandel;
 pub mod matmul;

@@ -2,12 +2,14 @@
 
 use crate::sandbox::Sandbox;
 
-const WORKLOADS: [&str; 7] = [
+const WORKLOADS: [&str; 9] = [
     "matmul",
     "mandel",
     "ncf",
     "bert-glue",
     "squad",
+    "bert-pretrain",
+    "bert-distill",
     "resnet",
     "io-test",
 ];

@@ -89,7 +89,9 @@ impl Encoder for Lines {
                     metric("throughput", sample.throughput(), Some(&self.rate)),
                     metric("step_time", sample.step_ms(), Some("ms")),
                 ];
-                let known = metrics.into_iter().filter(|metric| metric.value.is_some());
+                let terms =
+                    (sample.loss_terms.iter()).map(|&(name, it)| metric(name, Some(it), None));
+                let known = (metrics.into_iter().chain(terms)).filter(|it| it.value.is_some());
                 (json!([epoch.unwrap_or(0), sample.number]), known.collect())
             }
             Event::Evaluated(evaluation) => {

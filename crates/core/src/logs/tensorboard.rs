@@ -35,7 +35,11 @@ impl Encoder for Records {
                     ("throughput", sample.throughput()),
                     ("step_ms", sample.step_ms()),
                 ];
-                (sample.number, scalars(measurement, values))
+                let terms = sample.loss_terms.iter().map(|&(name, it)| (name, Some(it)));
+                (
+                    sample.number,
+                    scalars(measurement, values.into_iter().chain(terms)),
+                )
             }
             Event::Evaluated(evaluation) => {
                 // The training split is evaluated too, and its loss is not the steps' loss.

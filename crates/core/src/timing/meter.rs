@@ -56,6 +56,9 @@ impl Work {
     }
 }
 
+/// A loss that has several terms, and those terms, by name.
+pub type LossTerms = Vec<(&'static str, f64)>;
+
 /// One step, or with `--pipelined` the steps between two waits for the device.
 #[derive(Clone, Debug, Default)]
 pub struct StepSample {
@@ -69,6 +72,7 @@ pub struct StepSample {
     pub wait: Duration,
     pub work: Work,
     pub loss: Option<f64>,
+    pub loss_terms: LossTerms,
     /// Left out of the figures, as compilation or warm-up.
     pub cold: bool,
 }
@@ -102,6 +106,7 @@ pub struct Meter {
     latencies: Latencies,
     phases: BTreeMap<String, Duration>,
     steps_with_phases: u64,
+    last_losses: LossTerms,
 }
 
 impl Meter {
@@ -122,6 +127,7 @@ impl Meter {
             latencies: Latencies::default(),
             phases: BTreeMap::new(),
             steps_with_phases: 0,
+            last_losses: Vec::new(),
         }
     }
 
@@ -183,6 +189,7 @@ impl Meter {
     pub fn enter(&mut self, sample: &mut StepSample) {
         self.last_number += sample.steps;
         sample.number = self.last_number;
+        self.last_losses.clone_from(&sample.loss_terms);
         if sample.cold {
             *self.cold.get_or_insert_default() += sample.time;
         } else {
@@ -230,6 +237,9 @@ impl Meter {
             phases_ms: self.mean_phases(),
             latency_ms: has_latencies.then(|| self.latencies.summary()),
             histogram: has_latencies.then(|| self.latencies.encoded()),
+            last_losses: (self.last_losses.iter())
+                .map(|&(name, value)| (name.into(), Some(value).filter(|it| it.is_finite())))
+                .collect(),
             ..Measurement::default()
         }
     }

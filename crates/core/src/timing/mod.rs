@@ -3,7 +3,7 @@
 mod latency;
 mod meter;
 
-pub use meter::{Meter, StepSample, Work};
+pub use meter::{LossTerms, Meter, StepSample, Work};
 
 use crate::{Error, ErrorKind, Result};
 use std::time::{Duration, Instant};
@@ -54,6 +54,11 @@ pub trait Steps {
 
     /// Reads a value back from the device. Gives the mean loss since the last wait, if there is one.
     fn wait(&mut self) -> Result<Option<f64>>;
+
+    /// The means since the last wait, if the loss has several terms. Called off the clock.
+    fn loss_terms(&mut self) -> Result<LossTerms> {
+        Ok(Vec::new())
+    }
 
     /// Called off the clock, after each wait.
     fn report(&mut self, sample: &StepSample) -> Result<()>;
@@ -137,6 +142,7 @@ fn settle(
     let mut sample = std::mem::take(queued);
     sample.loss = steps.wait()?;
     sample.time += clock.now() - since;
+    sample.loss_terms = steps.loss_terms()?;
     meter.enter(&mut sample);
     steps.report(&sample)?;
     match sample.loss {

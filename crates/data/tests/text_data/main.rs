@@ -1,5 +1,6 @@
 //! The readers of text formats, and the model hub.
 
+mod corpus;
 mod glue;
 mod hub;
 mod lines;

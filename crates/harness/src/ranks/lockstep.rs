@@ -3,7 +3,7 @@
 use super::ranks;
 use burnmark_core::{
     Error, Result,
-    timing::{Bounds, Clock, Meter, StepSample, Steps, Work, time_steps},
+    timing::{Bounds, Clock, LossTerms, Meter, StepSample, Steps, Work, time_steps},
 };
 use serde::{Deserialize, Serialize};
 
@@ -113,6 +113,10 @@ impl<S: Steps> Steps for Lockstep<'_, S> {
 
     fn wait(&mut self) -> Result<Option<f64>> {
         self.steps.wait()
+    }
+
+    fn loss_terms(&mut self) -> Result<LossTerms> {
+        self.steps.loss_terms()
     }
 
     fn report(&mut self, sample: &StepSample) -> Result<()> {

@@ -168,6 +168,7 @@ pub(super) fn loss_and_gradients<W: Workload>(
             scale,
             |_| ops.clone(),
             &mut Phases::off(),
+            &mut Vec::new(),
         )?;
         if let Some(gradients) = LossScale::unscale(&mut scale, gradients)? {
             return Ok((parameters::read(loss)?[0], gradients.to_host()?));

@@ -22,7 +22,8 @@ use burnmark_ops::{
 };
 use serde::{Deserialize, Serialize};
 use std::{
-    fs::File,
+    collections::BTreeSet,
+    fs::{self, File},
     path::{Path, PathBuf},
 };
 
@@ -36,10 +37,11 @@ const OPTIMIZER_PREFIX: &str = "optimizer/";
 const RESIDUAL_PREFIX: &str = "residual/";
 
 /// Settings that leave the weights as they would be. The data is compared by its fingerprint.
-const FREE_SETTINGS: [&str; 12] = [
+const FREE_SETTINGS: [&str; 13] = [
     "checkpoint_every",
     "data",
     "device",
+    "keep_checkpoints",
     "no_check",
     "pipelined",
     "profile_steps",
@@ -291,6 +293,34 @@ impl Checkpoints {
             ..Notes::of(record)
         };
         notes.write(&self.folder.join(LAST), &arrays)
+    }
+
+    /// Keeps the last checkpoint as `update-N.safetensors` too, and the newest `count` of those.
+    pub fn keep_newest(&self, count: usize, updates: u64) -> Result<()> {
+        if count == 1 {
+            return Ok(());
+        }
+        let path = |update: u64| self.folder.join(format!("update-{update}.safetensors"));
+        let failed = |cause| Error::output(&self.folder, cause);
+        let last = self.folder.join(LAST);
+        // A link takes no time or room, but some file systems have none.
+        if fs::hard_link(&last, path(updates)).is_err() {
+            files::replace_file(&path(updates), |aside| fs::copy(&last, aside).map(drop))?;
+        }
+        let number = |entry: fs::DirEntry| {
+            let name = entry.file_name().into_string().ok()?;
+            let update = name
+                .strip_prefix("update-")?
+                .strip_suffix(".safetensors")?
+                .parse()
+                .ok()?;
+            // Later ones are from before the user went back to an older checkpoint.
+            (update <= updates && entry.path() == path(update)).then_some(update)
+        };
+        let entries = fs::read_dir(&self.folder).map_err(failed)?;
+        let kept: BTreeSet<u64> = entries.flatten().filter_map(number).collect();
+        (kept.into_iter().rev().skip(count))
+            .try_for_each(|update| fs::remove_file(path(update)).map_err(failed))
     }
 
     /// The last checkpoint, if a run with these settings has got as far as writing one.

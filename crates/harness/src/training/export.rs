@@ -43,6 +43,9 @@ pub(super) fn write<W: Workload>(
         &Arrays::from([("outputs".into(), matrix(outputs, rows.len()))]),
     )?;
     drop(model);
+    if let Some(frozen) = workload.export_frozen()? {
+        run.export_arrays("frozen", &frozen)?;
+    }
 
     let timed_steps = run.flags.bounds().steps.unwrap_or(MOST_STEPS);
     let needed = (timed_steps + u64::from(run.flags.warmup_steps.max(2))).min(MOST_STEPS);

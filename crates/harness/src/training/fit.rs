@@ -77,7 +77,7 @@ impl<'a, 'run, W: Workload> Fit<'a, 'run, W> {
         let (flags, metric, ops) = (&training.flags, workload.main_metric(), run.ops().clone());
         if let Some(target) = flags
             .target
-            .filter(|&target| target > 1.0 && metric != "loss")
+            .filter(|&target| target > 1.0 && !metric.ends_with("loss"))
         {
             return Err(Error::usage(format!(
                 "--target {target} cannot be reached: give {metric} on a scale to 1"
@@ -139,6 +139,10 @@ impl<'a, 'run, W: Workload> Fit<'a, 'run, W> {
     }
 
     fn run_epochs(&mut self) -> Result<()> {
+        if !self.is_done() {
+            let (workload, model) = (self.workload, self.learner.model().valid());
+            workload.begin(&mut self.predictor(&model, None))?;
+        }
         while !self.is_done() {
             let epoch = self.epochs_evaluated() + 1;
             self.run.ledger.emit(Event::EpochStarted { epoch })?;
@@ -163,7 +167,7 @@ impl<'a, 'run, W: Workload> Fit<'a, 'run, W> {
     fn is_done(&self) -> bool {
         let (record, epochs) = (&self.run.ledger.record, self.epochs_evaluated());
         let since_best = epochs - record.best.as_ref().map_or(0, |best| best.epoch);
-        epochs >= self.plan.epochs
+        epochs >= self.plan.epochs()
             || record
                 .target
                 .as_ref()
@@ -178,7 +182,7 @@ impl<'a, 'run, W: Workload> Fit<'a, 'run, W> {
     /// Runs what is left of an epoch, which counts from 1.
     fn train(&mut self, epoch: u64) -> Result<()> {
         let (end, ops) = (
-            epoch * self.plan.updates_per_epoch(),
+            (epoch * self.plan.updates_per_epoch()).min(self.plan.total_updates()),
             self.run.ops().clone(),
         );
         let interval = self
@@ -230,7 +234,9 @@ impl<'a, 'run, W: Workload> Fit<'a, 'run, W> {
                     .evaluations
                     .truncate(evaluated_before);
             })?;
-        if evaluation.metrics.get("loss") == Some(&None) {
+        if (evaluation.metrics.iter())
+            .any(|(name, value)| name.ends_with("loss") && value.is_none())
+        {
             let message = format!(
                 "the evaluation loss is not finite after epoch {epoch}; lower --learning-rate"
             );
@@ -238,6 +244,7 @@ impl<'a, 'run, W: Workload> Fit<'a, 'run, W> {
         }
         self.note_target(&evaluation);
         let best = self.run.ledger.record.best.as_ref();
+        let best = best.filter(|_| !self.workload.prefers_newest());
         if best.is_none_or(|best| {
             self.workload.merit(&evaluation.metrics) > self.workload.merit(&best.metrics)
         }) {
@@ -279,7 +286,7 @@ impl<'a, 'run, W: Workload> Fit<'a, 'run, W> {
             return;
         };
         let reached = |value: f64| {
-            if target.metric == "loss" {
+            if target.metric.ends_with("loss") {
                 value <= target.value
             } else {
                 value >= target.value
@@ -311,7 +318,8 @@ impl<'a, 'run, W: Workload> Fit<'a, 'run, W> {
                 elapsed_s,
                 elapsed_training_s,
             };
-            checkpoints.save_last(&fit.learner, residuals, history, record)
+            checkpoints.save_last(&fit.learner, residuals, history, record)?;
+            checkpoints.keep_newest(fit.training.flags.keep_checkpoints, fit.learner.updates)
         })
     }
 
@@ -364,6 +372,7 @@ impl<'a, 'run, W: Workload> Fit<'a, 'run, W> {
         ];
         let ran = measurements
             .into_iter()
+            .chain(self.evaluations.others)
             .filter(|it| it.work > 0 || it.cold_start_ms.is_some());
         self.run.ledger.record.measurements.extend(ran);
         Ok(self.kept.largest.0)

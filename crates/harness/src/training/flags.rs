@@ -30,7 +30,7 @@ impl Mode {
 #[derive(clap::Args, Clone, Debug, Serialize)]
 #[command(about = None, long_about = None)]
 pub struct ModelFlags {
-    /// [default: fit if --epochs or --target is given, else train]
+    /// [default: fit if --epochs, --updates or --target is given, else train]
     #[arg(long, value_enum)]
     pub mode: Option<Mode>,
     /// The data set [default: synthetic data that can be learned]
@@ -54,6 +54,9 @@ pub struct ModelFlags {
     /// Passes over the training data
     #[arg(long, value_name = "N", value_parser = |text: &str| values::count_up_to(text, 1_000_000))]
     pub epochs: usize,
+    /// Train for this many updates, in place of --epochs
+    #[arg(long, value_name = "N", value_parser = values::count, conflicts_with = "epochs")]
+    pub updates: Option<usize>,
     /// The rate at its peak
     #[arg(long, value_name = "RATE", value_parser = values::positive)]
     pub learning_rate: f64,
@@ -73,6 +76,9 @@ pub struct ModelFlags {
     /// Also save the last checkpoint every N updates, and not only after each epoch
     #[arg(long, value_name = "N", value_parser = values::count, requires = "checkpoint_dir")]
     pub checkpoint_every: Option<usize>,
+    /// Above 1, also keep the newest N checkpoints as update-NUMBER.safetensors
+    #[arg(long, value_name = "N", default_value = "1", value_parser = values::count, requires = "checkpoint_dir")]
+    pub keep_checkpoints: usize,
     /// Continue from the last checkpoint, if there is one yet
     #[arg(long, requires = "checkpoint_dir")]
     pub resume: bool,
@@ -84,7 +90,10 @@ pub struct ModelFlags {
 
 impl ModelFlags {
     pub(super) fn resolve_mode(&self, run: &mut Run) -> Result<Mode> {
-        let wants_quality = run.was_given("epochs") || self.target.is_some() || self.resume;
+        let wants_quality = run.was_given("epochs")
+            || self.updates.is_some()
+            || self.target.is_some()
+            || self.resume;
         let mode = self.mode.unwrap_or(if wants_quality {
             Mode::Fit
         } else {

@@ -10,7 +10,7 @@ use burn::tensor::Tensor;
 use burnmark_core::{
     Error, ErrorKind, Result,
     random::Seed,
-    timing::{StepSample, Steps, Work},
+    timing::{LossTerms, StepSample, Steps, Work},
 };
 use burnmark_ops::{
     Ops, Precision,
@@ -66,7 +66,8 @@ impl LossScale {
 }
 
 /// The gradients of the mean loss over `batches`, times the scale's factor, and that mean.
-/// Each batch runs with the operators that `ops_for` gives for its index.
+/// Each batch runs with the operators that `ops_for` gives for its index, and adds its share of a
+/// loss with several terms to `terms`.
 pub(super) fn differentiate<W: Workload>(
     workload: &W,
     model: &W::Model,
@@ -74,6 +75,7 @@ pub(super) fn differentiate<W: Workload>(
     scale: Option<LossScale>,
     ops_for: impl Fn(u64) -> Ops,
     phases: &mut Phases,
+    terms: &mut Vec<(&'static str, Tensor<1>)>,
 ) -> Result<(Gradients, Tensor<1>)> {
     let sizes: Vec<_> = batches
         .iter()
@@ -87,9 +89,14 @@ pub(super) fn differentiate<W: Workload>(
         phases.end("upload")?;
         let outputs = workload.forward(model, &input, &ops);
         phases.end("forward")?;
-        let mut loss = workload.loss(outputs, &input, &ops);
+        let mut own = workload.loss_terms(outputs, &input, &ops);
         if batches.len() > 1 {
-            loss = loss * (size / total);
+            own.iter_mut()
+                .for_each(|(_, term)| *term = term.clone() * (size / total));
+        }
+        let loss = own[0].1.clone();
+        if own.len() > 1 {
+            terms.extend(own.into_iter().map(|(name, term)| (name, term.inner())));
         }
         losses.push(loss.clone().inner());
         phases.end("loss")?;
@@ -180,6 +187,8 @@ pub(super) struct Updates<'a, W: Workload, I> {
 /// What outlives a step.
 pub(super) struct Kept<B> {
     losses: Vec<Tensor<1>>,
+    /// This rank's, and the number of steps that they add up over.
+    terms: (Vec<(&'static str, Tensor<1>)>, u32),
     /// Freed off the clock.
     spent: Vec<B>,
     pub largest: Largest<B>,
@@ -189,6 +198,7 @@ impl<B> Default for Kept<B> {
     fn default() -> Self {
         Self {
             losses: Vec::new(),
+            terms: Default::default(),
             spent: Vec::new(),
             largest: Largest(None),
         }
@@ -251,6 +261,7 @@ impl<W: Workload, I: Iterator<Item = Result<Vec<W::Batch>>>> Steps for Updates<'
                 learner.loss_scale,
                 ops_for,
                 self.phases,
+                &mut self.kept.terms.0,
             )
         });
         let (gradients, loss) = match own.transpose()? {
@@ -268,6 +279,7 @@ impl<W: Workload, I: Iterator<Item = Result<Vec<W::Batch>>>> Steps for Updates<'
         }
         learner.updates += 1;
         self.kept.losses.push(loss);
+        self.kept.terms.1 += 1;
         self.kept.spent.extend(batches);
         self.phases.end("update")
     }
@@ -281,6 +293,16 @@ impl<W: Workload, I: Iterator<Item = Result<Vec<W::Batch>>>> Steps for Updates<'
         // The loss does not depend on the update, so reading it need not wait for that.
         self.ops.device().sync().map_err(device_failure)?;
         Ok(Some(f64::from(loss) / steps))
+    }
+
+    fn loss_terms(&mut self) -> Result<LossTerms> {
+        let (terms, steps) = std::mem::take(&mut self.kept.terms);
+        let mut means = std::collections::BTreeMap::new();
+        for (name, term) in terms {
+            *means.entry(name).or_default() +=
+                f64::from(parameters::read(term)?[0]) / f64::from(steps);
+        }
+        Ok(means.into_iter().collect())
     }
 
     fn report(&mut self, sample: &StepSample) -> Result<()> {

@@ -11,6 +11,8 @@ pub enum Decay {
     None,
     /// Along the line from the peak at the first update to 0 at the end, as Google's BERT does.
     Linear,
+    /// As the square root of [`Decay::Linear`], as NVIDIA's BERT does.
+    SquareRoot,
     Cosine,
     /// To a tenth at each of these fractions of the run.
     Steps(Vec<f64>),
@@ -100,7 +102,9 @@ pub(super) struct Plan {
     examples: usize,
     batch_size: usize,
     share: Share,
-    pub epochs: u64,
+    epochs: u64,
+    /// Takes the place of `epochs`.
+    updates: Option<u64>,
     peak_rate: f64,
     warmup_fraction: f64,
     decay: Decay,
@@ -123,6 +127,7 @@ impl Plan {
                 ranks: ranks().count,
             },
             epochs: flags.epochs as u64,
+            updates: flags.updates.map(|updates| updates as u64),
             peak_rate: flags.learning_rate,
             warmup_fraction: flags.lr_warmup,
             decay,
@@ -141,7 +146,13 @@ impl Plan {
     }
 
     pub fn total_updates(&self) -> u64 {
-        self.updates_per_epoch() * self.epochs
+        self.updates
+            .unwrap_or(self.updates_per_epoch() * self.epochs)
+    }
+
+    /// The last may be cut short.
+    pub fn epochs(&self) -> u64 {
+        self.total_updates().div_ceil(self.updates_per_epoch())
     }
 
     /// Whether the rate at an update depends on how many epochs there are to be.
@@ -162,6 +173,7 @@ impl Plan {
         let factor = match &self.decay {
             Decay::None => 1.0,
             Decay::Linear => 1.0 - update / total,
+            Decay::SquareRoot => (1.0 - update / total).sqrt(),
             Decay::Cosine => 0.5 * (1.0 + (PI * (update - warmup) / (total - warmup)).cos()),
             Decay::Steps(marks) => marks
                 .iter()
@@ -232,6 +244,7 @@ mod tests {
                 ranks: 1,
             },
             epochs: 2,
+            updates: None,
             peak_rate: 100.0,
             warmup_fraction,
             decay,
@@ -244,6 +257,10 @@ mod tests {
         assert_eq!(
             rates(0.2, Decay::Linear),
             [50., 100., 80., 70., 60., 50., 40., 30., 20., 10.]
+        );
+        assert_eq!(
+            rates(0.0, Decay::SquareRoot),
+            [100., 95., 89., 84., 77., 71., 63., 55., 45., 32.]
         );
         assert_eq!(
             rates(0.4, Decay::Cosine),

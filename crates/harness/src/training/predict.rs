@@ -6,7 +6,7 @@ use burn::tensor::Tensor;
 use burnmark_core::{
     Result,
     events::Event,
-    record::Evaluation,
+    record::{Evaluation, Measurement},
     timing::{Bounds, Meter, StepSample, Steps, Work},
 };
 use burnmark_ops::{Ops, parameters};
@@ -108,13 +108,20 @@ where
 pub(super) struct Evaluations<B> {
     pub meter: Meter,
     pub largest: Largest<B>,
+    /// Of passes that were timed under names of their own.
+    pub others: Vec<Measurement>,
 }
 
 impl<B> Evaluations<B> {
     pub fn new(unit: &str, run: &Run) -> Self {
+        Self::named("eval", unit, run)
+    }
+
+    fn named(name: &str, unit: &str, run: &Run) -> Self {
         Self {
-            meter: Meter::new("eval", unit).with_pipelining(run.flags.pipelined),
+            meter: Meter::new(name, unit).with_pipelining(run.flags.pipelined),
             largest: Largest(None),
+            others: Vec::new(),
         }
     }
 }
@@ -187,6 +194,25 @@ impl<W: Workload> Predictor<'_, '_, W> {
         Ok(loss_sum / examples)
     }
 
+    /// Times `passes` as a measurement of their own, which it also returns.
+    pub fn apart<T>(
+        &mut self,
+        name: &str,
+        passes: impl FnOnce(&mut Predictor<'_, '_, W>) -> Result<T>,
+    ) -> Result<(T, Measurement)> {
+        let mut totals = Evaluations::named(name, W::UNIT, self.run);
+        let value = passes(&mut Predictor {
+            model: self.model,
+            run: self.run,
+            workload: self.workload,
+            totals: &mut totals,
+            epoch: self.epoch,
+        })?;
+        let measurement = totals.meter.measurement();
+        self.totals.others.push(measurement.clone());
+        Ok((value, measurement))
+    }
+
     /// The workload's last step writes files, so rank 0 takes it alone.
     pub(super) fn finish(mut self) -> Result<()> {
         if ranks().is_first() {
@@ -237,9 +263,8 @@ pub(super) fn evaluate_once<W: Workload>(
     let evaluation = predictor.evaluate(0)?;
     predictor.finish()?;
     run.ledger.record.best = Some(evaluation);
-    run.ledger
-        .record
-        .measurements
-        .push(totals.meter.measurement());
+    let measurements = &mut run.ledger.record.measurements;
+    measurements.push(totals.meter.measurement());
+    measurements.extend(totals.others);
     Ok(totals.largest.0)
 }

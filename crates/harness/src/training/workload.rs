@@ -76,23 +76,43 @@ pub trait Workload: Sized {
     /// The mean over the batch.
     fn loss(&self, outputs: Tensor<2>, input: &Self::Input, ops: &Ops) -> Tensor<1>;
 
+    /// The loss, followed by any terms of it that are worth logging.
+    fn loss_terms(
+        &self,
+        outputs: Tensor<2>,
+        input: &Self::Input,
+        ops: &Ops,
+    ) -> Vec<(&'static str, Tensor<1>)> {
+        vec![("loss", self.loss(outputs, input, ops))]
+    }
+
+    /// Comes first in `fit`, for passes that training depends on.
+    fn begin(&self, _predictor: &mut Predictor<'_, '_, Self>) -> Result<()> {
+        Ok(())
+    }
+
     /// The splits to evaluate. The first decides the best snapshot and the target.
     fn splits(&self) -> Vec<String>;
 
     /// Scores every example of a split exactly once.
     fn evaluate(&self, split: &str, predictor: &mut Predictor<'_, '_, Self>) -> Result<Scores>;
 
-    /// What `--target` refers to. Higher is better, but for `loss`.
+    /// What `--target` refers to. Higher is better, unless its name ends in `loss`.
     fn main_metric(&self) -> &'static str;
 
     /// Ranks snapshots: the highest is the best.
     fn merit(&self, metrics: &Metrics) -> Option<f64> {
         let value = (*metrics.get(self.main_metric())?)?;
-        Some(if self.main_metric() == "loss" {
+        Some(if self.main_metric().ends_with("loss") {
             -value
         } else {
             value
         })
+    }
+
+    /// Whether the newest snapshot counts as the best, since training does not aim at the metric.
+    fn prefers_newest(&self) -> bool {
+        false
     }
 
     /// Adds files of the workload's own for a new best model to the checkpoints' folder.
@@ -108,6 +128,11 @@ pub trait Workload: Sized {
     /// What the twin needs to build the same model, beyond the settings.
     fn export_config(&self) -> serde_json::Value {
         serde_json::Value::Null
+    }
+
+    /// The weights that the twin needs beside the model's, such as a teacher's.
+    fn export_frozen(&self) -> Result<Option<Arrays>> {
+        Ok(None)
     }
 
     /// The batch as the twin reads it.

@@ -58,7 +58,11 @@ fn published_name(name: &str, architecture: Architecture, head: Head) -> String 
         ["head", leaf] => match head {
             Head::Sequence { .. } => format!("classifier.{leaf}"),
             Head::Span => format!("qa_outputs.{leaf}"),
+            Head::Pretraining => format!("cls.seq_relationship.{leaf}"),
         },
+        ["word_head", "dense", leaf] => format!("cls.predictions.transform.dense.{leaf}"),
+        ["word_head", "norm", leaf] => format!("cls.predictions.transform.LayerNorm.{leaf}"),
+        ["word_head", leaf] => format!("cls.predictions.{leaf}"),
         _ => unreachable!("the model has no weight `{name}`"),
     }
 }
@@ -97,6 +101,9 @@ impl Checkpoint {
             .into_iter()
             .take_while(|module| !checkpoint.has(module))
             .collect();
+        if !checkpoint.has("word_head.dense") {
+            checkpoint.absent.push("word_head");
+        }
         checkpoint
     }
 
@@ -159,6 +166,11 @@ impl Bert {
         seed: Seed,
         device: &Device,
     ) -> Result<Loaded> {
+        if (head, config.architecture) == (Head::Pretraining, Architecture::DistilBert) {
+            let cause =
+                "DistilBERT has no segments to pre-train on sentence pairs; use a BERT model";
+            return Err(Error::input(&folder.join(CONFIG_FILE), cause));
+        }
         let path = folder.join(WEIGHTS_FILE);
         if !path.exists() {
             let cause = "not found; weights are read from this one file, which \
@@ -211,6 +223,7 @@ impl Bert {
                 "SequenceClassification"
             }
             Head::Span => "QuestionAnswering",
+            Head::Pretraining => "PreTraining",
         };
         let class = format!("{}For{task}", architecture.pick("Bert", "DistilBert"));
         fields["architectures"] = vec![class].into();

@@ -80,13 +80,21 @@ pub struct Config {
 }
 
 impl Config {
-    pub const PRESETS: [&str; 3] = ["tiny", "base", "large"];
+    pub const PRESETS: [&str; 4] = ["tiny", "base", "large", "tinybert"];
 
     pub fn preset(name: &str) -> Option<Self> {
         let (layers, hidden_size) = match name {
             "tiny" => (2, 128),
             "base" => (12, 768),
             "large" => (24, 1024),
+            "tinybert" => {
+                return Some(Self {
+                    hidden_size: 312,
+                    layers: 4,
+                    intermediate_size: 1200,
+                    ..Self::preset("base")?
+                });
+            }
             _ => return None,
         };
         Some(Self {

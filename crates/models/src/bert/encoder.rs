@@ -48,6 +48,15 @@ impl Input {
         }
     }
 
+    /// The same batch outside autodiff.
+    pub(super) fn inner(&self) -> Self {
+        Self {
+            ids: self.ids.clone().inner(),
+            segments: self.segments.clone().inner(),
+            key_bias: self.key_bias.clone().inner(),
+        }
+    }
+
     /// [batch, length].
     pub fn shape(&self) -> [usize; 2] {
         self.key_bias.dims()
@@ -62,7 +71,13 @@ pub(super) struct Norm {
 
 impl Norm {
     /// `layer_norm(dropout(terms[0]) + terms[1])`.
-    fn of_sum(&self, ops: &Ops, config: &Config, terms: [Tensor<2>; 2], dropout: f64) -> Tensor<2> {
+    pub fn of_sum(
+        &self,
+        ops: &Ops,
+        config: &Config,
+        terms: [Tensor<2>; 2],
+        dropout: f64,
+    ) -> Tensor<2> {
         let parameters = [self.weight.val(), self.bias.val()];
         ops.add_norm(terms, parameters, config.layer_norm_eps, dropout)
     }
@@ -70,7 +85,7 @@ impl Norm {
 
 #[derive(Module, Debug)]
 pub(super) struct Embeddings {
-    words: Embedding,
+    pub words: Embedding,
     positions: Embedding,
     segments: Option<Embedding>,
     norm: Norm,
@@ -138,7 +153,15 @@ impl Layer {
         })
     }
 
-    pub fn forward(&self, ops: &Ops, config: &Config, input: &Input, x: Tensor<2>) -> Tensor<2> {
+    /// Adds its attention scores to `scores`, if given; fused attention never holds them all.
+    pub fn forward(
+        &self,
+        ops: &Ops,
+        config: &Config,
+        input: &Input,
+        x: Tensor<2>,
+        scores: Option<&mut Vec<Tensor<4>>>,
+    ) -> Tensor<2> {
         let options = AttentionOptions {
             key_bias: input.key_bias.clone(),
             heads: config.heads,
@@ -147,6 +170,9 @@ impl Layer {
         let lowered = ops.lowered(x.clone());
         let projections = [&self.query, &self.key, &self.value];
         let projected = projections.map(move |projection| projection.forward(ops, lowered.clone()));
+        if let Some(scores) = scores {
+            scores.push(options.scores(projected[0].clone(), projected[1].clone()));
+        }
         let attended = (self.attention_output).forward(ops, ops.attention(projected, &options));
         let dropout = config.architecture.pick(config.hidden_dropout, 0.0);
         let x = (self.attention_norm).of_sum(ops, config, [attended, x], dropout);

@@ -6,12 +6,15 @@
 
 mod checkpoint;
 mod config;
+pub mod distill;
 mod encoder;
+mod pretraining;
 mod source;
 
 pub use checkpoint::{Loaded, WEIGHTS_FILE};
 pub use config::{Architecture, CONFIG_FILE, Config};
 pub use encoder::Input;
+pub use pretraining::Masked;
 
 use crate::layers::Linear;
 use burn::{
@@ -21,6 +24,7 @@ use burn::{
 use burnmark_core::random::Seed;
 use burnmark_ops::Ops;
 use encoder::{Embeddings, Layer};
+use pretraining::WordHead;
 use serde::Serialize;
 use source::{Fault, Source};
 
@@ -32,6 +36,8 @@ pub enum Head {
     Sequence { outputs: usize },
     /// Each token's logits for starting and for ending the answer.
     Span,
+    /// Masked words and the next sentence. DistilBERT has no such heads.
+    Pretraining,
 }
 
 #[derive(Module, Debug)]
@@ -41,6 +47,7 @@ pub struct Bert {
     /// Absent under the span head.
     pooler: Option<Linear>,
     head: Linear,
+    word_head: Option<WordHead>,
     #[module(skip)]
     config: Config,
     #[module(skip)]
@@ -60,15 +67,19 @@ impl Bert {
         let layers = (0..config.layers)
             .map(|index| Layer::new(config, index, source))
             .collect::<Result<_, _>>()?;
-        let (pooler, outputs) = match kind {
-            Head::Sequence { outputs } => (Some(source.linear("pooler", [width; 2])?), outputs),
-            Head::Span => (None, 2),
+        let pooler = (kind != Head::Span).then(|| source.linear("pooler", [width; 2]));
+        let outputs = match kind {
+            Head::Sequence { outputs } => outputs,
+            Head::Span | Head::Pretraining => 2,
         };
         Ok(Self {
             embeddings,
             layers,
-            pooler,
+            pooler: pooler.transpose()?,
             head: source.linear("head", [width, outputs])?,
+            word_head: (kind == Head::Pretraining)
+                .then(|| WordHead::new(config, source))
+                .transpose()?,
             config: config.clone(),
             kind,
         })
@@ -80,16 +91,27 @@ impl Bert {
 
     /// The logits of [`Head::Sequence`]: [batch, outputs], in f32.
     pub fn classify(&self, ops: &Ops, input: &Input) -> Tensor<2> {
+        let hidden = self.encode(ops, input);
+        self.sequence_logits(ops, input, hidden, self.config.head_dropout)
+    }
+
+    fn sequence_logits(
+        &self,
+        ops: &Ops,
+        input: &Input,
+        hidden: Tensor<2>,
+        dropout: f64,
+    ) -> Tensor<2> {
         let pooler = self.pooler.as_ref().expect("a sequence head");
         let [batch, length] = input.shape();
         let width = self.config.hidden_size;
-        let hidden = self.encode(ops, input).reshape([batch, length * width]);
+        let hidden = hidden.reshape([batch, length * width]);
         let pooled = pooler.forward(ops, hidden.narrow(1, 0, width));
         let pooled = match self.config.architecture {
             Architecture::Bert => pooled.tanh(),
             Architecture::DistilBert => relu(pooled),
         };
-        let pooled = ops.dropout(pooled, self.config.head_dropout);
+        let pooled = ops.dropout(pooled, dropout);
         ops.layer("head", self.head.forward(ops, pooled).cast(DType::F32))
     }
 
@@ -108,7 +130,7 @@ impl Bert {
         layers.fold(
             ops.layer("embeddings", embedded),
             |hidden, (index, layer)| {
-                let hidden = layer.forward(ops, &self.config, input, hidden);
+                let hidden = layer.forward(ops, &self.config, input, hidden, None);
                 ops.layer(format_args!("layer.{index}"), hidden)
             },
         )

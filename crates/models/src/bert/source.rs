@@ -36,15 +36,19 @@ impl<'a> Source<'a> {
     pub fn linear(&mut self, module: &str, [inputs, outputs]: [usize; 2]) -> Result<Linear, Fault> {
         Ok(Linear {
             weight: self.parameter([module, "weight"], [outputs, inputs], RANDOM)?,
-            bias: self.parameter([module, "bias"], [outputs], Init::Constant(0.0))?,
+            bias: self.bias(module, outputs)?,
         })
     }
 
     pub fn norm(&mut self, module: &str, width: usize) -> Result<Norm, Fault> {
         Ok(Norm {
             weight: self.parameter([module, "weight"], [width], Init::Constant(1.0))?,
-            bias: self.parameter([module, "bias"], [width], Init::Constant(0.0))?,
+            bias: self.bias(module, width)?,
         })
+    }
+
+    pub fn bias(&mut self, module: &str, width: usize) -> Result<Param<Tensor<1>>, Fault> {
+        self.parameter([module, "bias"], [width], Init::Constant(0.0))
     }
 
     fn parameter<const D: usize>(

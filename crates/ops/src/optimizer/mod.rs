@@ -1,4 +1,4 @@
-//! Adam, AdamW and SGD with PyTorch's formulas, and clipping by the global norm.
+//! Adam, AdamW and SGD with PyTorch's formulas, LAMB, and clipping by the global norm.
 
 mod stock;
 mod tuned;
@@ -21,6 +21,8 @@ use std::collections::BTreeMap;
 pub enum Rule {
     /// Its weight decay is decoupled, as AdamW's.
     Adam { betas: [f64; 2], epsilon: f64 },
+    /// AdamW, with the update of each tensor scaled to that tensor's norm.
+    Lamb { betas: [f64; 2], epsilon: f64 },
     /// Its weight decay is added to the gradient.
     Sgd { momentum: f64 },
 }
@@ -29,7 +31,7 @@ impl Rule {
     /// The names of the tensors that it keeps for each weight.
     pub fn slots(self) -> &'static [&'static str] {
         match self {
-            Self::Adam { .. } => &["exp_avg", "exp_avg_sq"],
+            Self::Adam { .. } | Self::Lamb { .. } => &["exp_avg", "exp_avg_sq"],
             Self::Sgd { .. } => &["momentum_buffer"],
         }
     }
@@ -97,6 +99,7 @@ impl Optimizer {
     pub fn step<M: Module>(&mut self, model: M, gradients: Gradients, rate: f64, ops: &Ops) -> M {
         let operator = match self.config.rule {
             Rule::Adam { .. } => "adam",
+            Rule::Lamb { .. } => "lamb",
             Rule::Sgd { .. } => "sgd",
         };
         let limit = self.config.clip_norm;

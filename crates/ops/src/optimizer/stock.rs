@@ -4,7 +4,8 @@ use super::{CLIP_EPSILON, Rule, Update};
 use crate::parameters::Gradients;
 use burn::{
     optim::{
-        AdamConfig, AdamState, AdamWConfig, AdamWState, AdaptiveMomentumState, Optimizer,
+        AdamConfig, AdamState, AdamWConfig, AdamWState, AdaptiveMomentumState, LambConfig,
+        LambState, Optimizer,
         decay::{WeightDecay, WeightDecayConfig},
         momentum::{Momentum, MomentumConfig, MomentumState},
     },
@@ -33,6 +34,23 @@ pub(super) fn apply<const D: usize>(
             let moments = AdaptiveMomentumState::new(update.number as usize - 1, slot(), slot());
             let (weight, moments) = adam(update, betas, epsilon, weight, gradient, moments);
             (weight, vec![moments.moment_1, moments.moment_2])
+        }
+        Rule::Lamb { betas, epsilon } => {
+            let lamb = LambConfig::new()
+                .with_beta_1(betas[0] as f32)
+                .with_beta_2(betas[1] as f32)
+                .with_epsilon(epsilon as f32)
+                .with_weight_decay(update.weight_decay as f32);
+            let state = LambState {
+                time: update.number as usize - 1,
+                moment_1: slot(),
+                moment_2: slot(),
+            };
+            let (weight, state) = lamb
+                .build()
+                .step(update.rate, weight, gradient, Some(state));
+            let state = state.expect("LAMB always has a state");
+            (weight, vec![state.moment_1, state.moment_2])
         }
         // The three parts of Burn's `Sgd::step`, whose velocity could not be saved by name.
         Rule::Sgd { momentum } => {

@@ -33,19 +33,21 @@ pub(super) fn apply<const D: usize>(
     let (mut weight, gradient) = (Values::of(weight), Values::of(gradient));
     let mut slots: Vec<_> = slots.into_iter().map(Values::of).collect();
     match (rule, &mut slots[..]) {
-        (Rule::Adam { betas, epsilon }, [means, squares]) => Adam {
-            rate,
-            betas,
-            epsilon,
-            weight_decay,
-            number,
-            gradient_scale,
+        (Rule::Adam { betas, epsilon } | Rule::Lamb { betas, epsilon }, [means, squares]) => {
+            let adam = Adam {
+                rate,
+                betas,
+                epsilon,
+                weight_decay,
+                number,
+                gradient_scale,
+            };
+            let moments = [means.make_mut(), squares.make_mut()];
+            match rule {
+                Rule::Lamb { .. } => adam.apply_as_lamb(weight.make_mut(), &gradient, moments),
+                _ => adam.apply(weight.make_mut(), &gradient, moments),
+            }
         }
-        .apply(
-            weight.make_mut(),
-            &gradient,
-            [means.make_mut(), squares.make_mut()],
-        ),
         (Rule::Sgd { momentum }, [velocities]) => Sgd {
             rate: rate as f32,
             momentum: momentum as f32,

@@ -1,6 +1,8 @@
 //! The operators' tests, in one executable because each that links Burn is slow to build.
 
 mod cuda;
+mod dense;
+mod lamb;
 mod matmul;
 
 use burn::tensor::{Device, DeviceKind};
@@ -18,4 +20,3 @@ fn wgpu() -> Device {
     };
     DEVICE.get_or_init(start).clone()
 }
-mod dense;

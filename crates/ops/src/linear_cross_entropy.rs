@@ -1,0 +1,62 @@
+//! A classifier over a vocabulary, together with its loss.
+
+use crate::{
+    Ops,
+    host::Values,
+    tape::{Tape, input},
+};
+use burn::tensor::{DType, Int, Tensor, activation::log_softmax};
+use burnmark_cpu::{
+    cross_entropy::losses_and_slopes,
+    gemm::{Matrix, Product},
+    linear::{Activation, Linear},
+};
+
+impl Ops {
+    /// The cross-entropy of each row of `x · weightᵀ + bias` against its label, in f32.
+    pub fn linear_cross_entropy(
+        &self,
+        x: Tensor<2>,
+        weight: Tensor<2>,
+        bias: Tensor<1>,
+        labels: Tensor<1, Int>,
+    ) -> Tensor<1> {
+        if !self.tuned_on_cpu("linear_cross_entropy") {
+            let logs = log_softmax(self.linear(x, weight, Some(bias)).cast(DType::F32), 1);
+            return logs.gather(1, labels.unsqueeze_dim(1)).squeeze_dim(1).neg();
+        }
+        let tape = Tape::new([input(&x), input(&weight), input(&bias)]);
+        let ([rows, inputs], [outputs]) = (x.dims(), bias.dims());
+        let layer = Linear {
+            rows,
+            inputs,
+            outputs,
+        };
+        let (x, weight) = (Values::of(x), Values::of(weight));
+        // The logits become their own gradient, so there is only ever one matrix of this size.
+        let mut slopes = layer.forward(&x, &weight, Some(&Values::of(bias)), Activation::None);
+        let losses = losses_and_slopes(&mut slopes, outputs, &Values::of_ints(labels));
+        tape.finish(Values::new(losses, [rows]), move |gradient| {
+            // Each row's factor goes on the narrow side of the products.
+            let scaled = |mut values: Vec<f32>| {
+                for (row, factor) in values.chunks_exact_mut(inputs).zip(gradient.iter()) {
+                    row.iter_mut().for_each(|value| *value *= factor);
+                }
+                values
+            };
+            let sums = Product::new(
+                Matrix::new(&gradient, 1, rows),
+                Matrix::new(&slopes, rows, outputs),
+            );
+            [
+                Values::new(scaled(layer.input_gradient(&slopes, &weight)), x.shape()),
+                Values::new(
+                    layer.weight_gradient(&slopes, &scaled(x.to_vec())),
+                    weight.shape(),
+                ),
+                Values::new(sums.to_vec(), [outputs]),
+            ]
+            .map(Some)
+        })
+    }
+}
