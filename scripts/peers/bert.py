@@ -60,8 +60,8 @@ class Layer(nn.Module):
         attended = self.attention_output(self._attend(hidden, visible, scores))
         hidden = self.attention_norm(self.attention_dropout(attended) + hidden)
         fed = self.output(functional.gelu(self.intermediate(hidden)))
-        hidden = self.output_norm(self.output_dropout(fed) + hidden)
-        return hidden
+        output: Tensor = self.output_norm(self.output_dropout(fed) + hidden)
+        return output
 
 
 class Bert(nn.Module):
@@ -84,16 +84,13 @@ class Bert(nn.Module):
             hidden = layer(hidden, visible)
         return hidden
 
-    def logits(self, hidden: Tensor) -> Tensor:
-        logits: Tensor
-        if self.pooler is None:
-            logits = self.head(self.dropout(hidden)).transpose(1, 2).flatten(1)
-        else:
-            logits = self.head(self.dropout(self.activation(self.pooler(hidden[:, 0]))))
-        return logits
+    def classify(self, hidden: Tensor) -> Tensor:
+        features = self.activation(self.pooler(hidden[:, 0])) if self.pooler else hidden
+        logits: Tensor = self.head(self.dropout(features))
+        return logits if self.pooler else logits.transpose(1, 2).flatten(1)
 
     def forward(self, ids: Tensor, segments: Tensor, lengths: Tensor) -> Tensor:
-        return self.logits(self.encode(ids, segments, lengths))
+        return self.classify(self.encode(ids, segments, lengths))
 
 
 def visible_keys(ids: Tensor, lengths: Tensor) -> Tensor:

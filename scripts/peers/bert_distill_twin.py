@@ -51,7 +51,7 @@ class Distillation(nn.Module):
             hidden = layer(hidden, visible, scores if is_compared and self.recipe["attention"] else None)
             if is_compared and self.recipe["hidden"]:
                 states.append(hidden)
-        return Trace(model.logits(hidden), states, scores)
+        return Trace(model.classify(hidden), states, scores)
 
     def forward(self, batch: training.Batch) -> Tensor:
         """The student's logits, the teacher's, and each example's weighted layer-wise losses."""

@@ -40,7 +40,7 @@ def forward(model: nn.Module, batch: training.Batch) -> Tensor:
     picked = hidden.gather(1, batch["positions"][:, :, None].expand(-1, -1, hidden.shape[2]))
     logits = model.word_head(picked.flatten(0, 1), model.embeddings.words.weight)
     losses = functional.cross_entropy(logits, words.flatten(), ignore_index=UNUSED, reduction="none")
-    return torch.cat([losses.view_as(words), model.logits(hidden).float()], dim=1)
+    return torch.cat([losses.view_as(words), model.classify(hidden).float()], dim=1)
 
 
 def loss(outputs: Tensor, batch: training.Batch) -> Tensor:

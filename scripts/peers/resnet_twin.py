@@ -83,7 +83,7 @@ class Replayed:
         weights.clear()
         if run.settings["mode"] == "infer":
             fold_norms(model)
-        return model.to(memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]
+        return model.to(memory_format=torch.channels_last)
 
     def loss(self, logits: Tensor, batch: training.Batch) -> Tensor:
         return functional.cross_entropy(logits, batch["labels"], label_smoothing=self.label_smoothing)

@@ -5,10 +5,10 @@
 /// One draw of a mask.
 #[derive(Clone, Copy, Debug)]
 pub struct Mask {
-    key: [u32; 2],
+    pub key: [u32; 2],
     /// Elements whose hash falls below it are dropped.
-    threshold: u32,
-    scale: f32,
+    pub threshold: u32,
+    pub scale: f32,
 }
 
 impl Mask {

@@ -1,7 +1,7 @@
 //! Multi-head self-attention over a padded batch.
 
 use crate::{
-    Ops,
+    Ops, gpu,
     host::Values,
     tape::{Tape, input},
 };
@@ -24,12 +24,14 @@ impl AttentionOptions {
 
     /// The scores before softmax, bias included: [batch, heads, length, length], in f32.
     pub fn scores(&self, query: Tensor<2>, key: Tensor<2>) -> Tensor<4> {
+        self.products(query, key).cast(DType::F32) + self.bias_for_scores()
+    }
+
+    fn products(&self, query: Tensor<2>, key: Tensor<2>) -> Tensor<4> {
         // Scaled first, so that the product cannot overflow f16.
         let scale = ((query.dims()[1] / self.heads) as f32).sqrt();
-        let scores = self
-            .split(query / scale)
-            .matmul(self.split(key).transpose());
-        scores.cast(DType::F32) + self.bias_for_scores()
+        self.split(query / scale)
+            .matmul(self.split(key).transpose())
     }
 
     /// From [batch * length, width] to [batch, heads, length, head width].
@@ -57,6 +59,15 @@ impl Ops {
     pub fn attention(&self, inputs: [Tensor<2>; 3], options: &AttentionOptions) -> Tensor<2> {
         if self.tuned_on_cpu("attention") {
             return fused(inputs, options, self.next_mask(options.dropout));
+        }
+        if self.tuned_on_gpu("attention") {
+            let ([query, key, value], mask) = (inputs, self.next_mask(options.dropout));
+            let weights = gpu::softmax::attention_weights(
+                options.products(query, key),
+                options.key_bias.clone(),
+                mask,
+            );
+            return merge(weights.matmul(options.split(value)));
         }
         if !inputs[0].is_autodiff() {
             // Burn's fused kernels take a mask but no bias, and have no dropout or backward pass.

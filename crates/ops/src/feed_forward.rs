@@ -1,7 +1,7 @@
 //! A transformer's feed-forward block.
 
 use crate::{
-    Ops,
+    Ops, gpu,
     host::Values,
     tape::{Tape, input},
 };
@@ -19,8 +19,17 @@ impl Ops {
         if self.tuned_on_cpu("feed_forward") {
             return fused(x, weights, biases);
         }
-        let ([up, down], [up_bias, down_bias]) = (weights, biases.map(Some));
-        self.linear(gelu(self.linear(x, up, up_bias)), down, down_bias)
+        let ([up, down], [up_bias, down_bias]) = (weights, biases);
+        let hidden = match self.tuned_on_gpu("feed_forward") {
+            true => gpu::linear::linear(
+                self.lowered(x),
+                up,
+                up_bias,
+                Some(gpu::linear::Activation::Gelu),
+            ),
+            false => gelu(self.linear(x, up, Some(up_bias))),
+        };
+        self.linear(hidden, down, Some(down_bias))
     }
 }
 

@@ -1,5 +1,6 @@
 //! Lends `cpu` tensors to kernels as slices, and takes their results back, without copies.
 
+use crate::tape::Carrier;
 use burn::{
     backend::{BackendTensor, DispatchTensor, DispatchTensorKind, Flex, flex::FlexTensor},
     tensor::{DType, Int, Shape, Tensor, TensorData},
@@ -29,15 +30,23 @@ impl Values {
         Tensor::from_primitive::<Flex>(self.0)
     }
 
-    pub fn into_primitive(self) -> FlexTensor {
-        self.0
-    }
-
     pub fn new(values: Vec<f32>, shape: impl Into<Shape>) -> Self {
         Self(
             FlexTensor::from_data(TensorData::new(values, shape)),
             PhantomData,
         )
+    }
+}
+
+impl Carrier for Values {
+    type Backend = Flex;
+
+    fn of_primitive(tensor: FlexTensor) -> Self {
+        Self::in_order(tensor)
+    }
+
+    fn into_primitive(self) -> FlexTensor {
+        self.0
     }
 }
 
@@ -51,13 +60,13 @@ impl<E> Values<E> {
     fn contiguous(tensor: DispatchTensor) -> Self {
         match tensor.kind {
             DispatchTensorKind::Flex(BackendTensor::Float(tensor) | BackendTensor::Int(tensor)) => {
-                Self::of_primitive(tensor)
+                Self::in_order(tensor)
             }
             _ => unreachable!("host kernels are chosen on `cpu` alone"),
         }
     }
 
-    pub fn of_primitive(tensor: FlexTensor) -> Self {
+    fn in_order(tensor: FlexTensor) -> Self {
         // The original is dropped on return, so an unshared tensor stays unshared.
         Self(tensor.to_contiguous(), PhantomData)
     }

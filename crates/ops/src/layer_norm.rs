@@ -1,7 +1,7 @@
 //! Layer norm, together with the residual connection and dropout that come before it.
 
 use crate::{
-    Ops,
+    Ops, gpu,
     host::Values,
     tape::{Tape, input},
 };
@@ -17,6 +17,10 @@ impl Ops {
         epsilon: f64,
         dropout: f64,
     ) -> Tensor<2> {
+        if self.tuned_on_gpu("add_norm") {
+            let (terms, mask) = ([x, residual.cast(DType::F32)], self.next_mask(dropout));
+            return gpu::add_norm::add_norm(terms, [weight, bias], epsilon as f32, mask);
+        }
         if !self.tuned_on_cpu("add_norm") {
             let sum = self.stock_dropout(x, dropout).cast(DType::F32) + residual;
             return module::layer_norm(sum, weight, Some(bias), epsilon);

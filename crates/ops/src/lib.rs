@@ -9,6 +9,7 @@ mod conv;
 mod dropout;
 mod embedding;
 mod feed_forward;
+pub mod gpu;
 mod host;
 mod layer;
 mod layer_norm;

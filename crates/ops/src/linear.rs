@@ -1,7 +1,7 @@
 //! Dense layers. Weights are [outputs, inputs], as in PyTorch.
 
 use crate::{
-    Ops,
+    Ops, gpu,
     host::Values,
     tape::{Tape, input},
 };
@@ -19,6 +19,9 @@ impl Ops {
         if self.tuned_on_cpu("linear") {
             return fused(x, weight, bias, Activation::None);
         }
+        if let Some(bias) = bias.clone().filter(|_| self.tuned_on_gpu("linear")) {
+            return gpu::linear::linear(self.lowered(x), weight, bias, None);
+        }
         let bias = bias.map(|bias| self.lowered(bias));
         module::linear(self.lowered(x), self.lowered(weight).transpose(), bias)
     }
@@ -33,6 +36,13 @@ impl Ops {
     ) -> Tensor<D> {
         if self.tuned_on_cpu("linear_relu_dropout") {
             return fused(x, weight, bias, Activation::Relu(self.next_mask(dropout)));
+        }
+        if let Some(bias) = bias
+            .clone()
+            .filter(|_| self.tuned_on_gpu("linear_relu_dropout"))
+        {
+            let relu = gpu::linear::Activation::Relu(self.next_mask(dropout));
+            return gpu::linear::linear(self.lowered(x), weight, bias, Some(relu));
         }
         self.stock_dropout(relu(self.linear(x, weight, bias)), dropout)
     }

@@ -2,6 +2,10 @@
 //!
 //! Names, unlike Burn's parameter ids, are the same in every process and in the twins.
 
+use crate::{
+    Ops,
+    gpu::{self, OnGpu},
+};
 use burn::{
     backend::{Dispatch, DispatchTensor, TensorMetadata, ops::FloatTensorOps},
     module::{Module, ModuleMapper, ModuleVisitor, Param},
@@ -221,7 +225,10 @@ impl Gradients {
     }
 
     /// The L2 norm over all of them, left on the device.
-    pub fn norm(&self) -> Tensor<1> {
+    pub fn norm(&self, ops: &Ops) -> Tensor<1> {
+        if ops.tuned_on_gpu("gradient_norm") {
+            return gpu::update::norm(self.0.values().cloned().map(OnGpu::of_any).collect());
+        }
         let sum_of_squares = |gradient: &DispatchTensor| {
             let squares = Dispatch::float_mul(gradient.clone(), gradient.clone());
             Tensor::<1>::from_dispatch(Dispatch::float_sum(squares))

@@ -1,18 +1,28 @@
-//! Gives a `cpu` kernel a hand-written backward pass, as PyTorch's `autograd.Function` does.
+//! Gives a kernel a hand-written backward pass, as PyTorch's `autograd.Function` does.
 
 use crate::host::Values;
 use burn::{
     backend::{
-        Autodiff, BackendTensor, DispatchKindConversion, DispatchTensor, Flex,
+        Autodiff, Backend, BackendTensor, DispatchKindConversion, DispatchTensor,
         autodiff::{
             checkpoint::{base::Checkpointer, strategy::NoCheckpointing},
             grads::Gradients,
             ops::{Backward, NodeGuard, Ops, OpsKind},
         },
+        tensor::FloatTensor,
     },
     tensor::Tensor,
 };
-use std::fmt;
+use std::{fmt, marker::PhantomData};
+
+/// How one backend's kernels hold a tensor.
+pub(crate) trait Carrier: 'static {
+    type Backend: Backend;
+
+    fn of_primitive(tensor: FloatTensor<Self::Backend>) -> Self;
+
+    fn into_primitive(self) -> FloatTensor<Self::Backend>;
+}
 
 /// One input of an operator, of any rank.
 pub(crate) type Input = Option<DispatchTensor>;
@@ -22,17 +32,22 @@ pub(crate) fn input<const D: usize>(tensor: &Tensor<D>) -> Input {
 }
 
 /// Where an operator's inputs stand in the autodiff graph. It holds none of their values.
-pub(crate) struct Tape<const N: usize> {
+pub(crate) struct Tape<const N: usize, V = Values> {
     /// `None` outside autodiff.
     nodes: Option<[NodeGuard; N]>,
     wanted: [bool; N],
+    carrier: PhantomData<V>,
 }
 
-impl<const N: usize> Tape<N> {
+impl<const N: usize, V: Carrier> Tape<N, V>
+where
+    DispatchTensor:
+        DispatchKindConversion<V::Backend> + DispatchKindConversion<Autodiff<V::Backend>>,
+{
     /// An absent input, such as a missing bias, is `None`.
     pub fn new(inputs: [Input; N]) -> Self {
         let inputs = inputs.map(|input| {
-            match <DispatchTensor as DispatchKindConversion<Autodiff<Flex>>>::try_into_backend(
+            match <DispatchTensor as DispatchKindConversion<Autodiff<V::Backend>>>::try_into_backend(
                 input?,
             ) {
                 Ok(BackendTensor::Float(tensor)) => Some(tensor),
@@ -45,6 +60,7 @@ impl<const N: usize> Tape<N> {
         Self {
             nodes: filler.map(|filler| inputs.map(|input| input.unwrap_or(filler).node())),
             wanted: inputs.map(|input| input.is_some_and(|input| input.is_tracked())),
+            carrier: PhantomData,
         }
     }
 
@@ -57,11 +73,11 @@ impl<const N: usize> Tape<N> {
     /// each wanted input; it is dropped at once, with all it holds, if none is wanted.
     pub fn finish<const D: usize>(
         self,
-        output: Values,
-        backward: impl FnOnce(Values) -> [Option<Values>; N] + Send + 'static,
+        output: V,
+        backward: impl FnOnce(V) -> [Option<V>; N] + Send + 'static,
     ) -> Tensor<D> {
         let Some(nodes) = self.nodes else {
-            return output.into_tensor();
+            return Tensor::from_primitive::<V::Backend>(output.into_primitive());
         };
         let step = Step(Box::new(backward), self.wanted);
         let output = output.into_primitive();
@@ -73,31 +89,31 @@ impl<const N: usize> Tape<N> {
             OpsKind::Tracked(step) => step.finish((), output),
             OpsKind::UnTracked(step) => step.finish(output),
         };
-        Tensor::from_primitive::<Autodiff<Flex>>(tracked)
+        Tensor::from_primitive::<Autodiff<V::Backend>>(tracked)
     }
 }
 
-type BackwardPass<const N: usize> = dyn FnOnce(Values) -> [Option<Values>; N] + Send;
+type BackwardPass<const N: usize, V> = dyn FnOnce(V) -> [Option<V>; N] + Send;
 
-struct Step<const N: usize>(Box<BackwardPass<N>>, [bool; N]);
+struct Step<const N: usize, V>(Box<BackwardPass<N, V>>, [bool; N]);
 
-impl<const N: usize> fmt::Debug for Step<N> {
+impl<const N: usize, V> fmt::Debug for Step<N, V> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str("a hand-written backward pass")
     }
 }
 
-impl<const N: usize> Backward<Flex, N> for Step<N> {
+impl<const N: usize, V: Carrier> Backward<V::Backend, N> for Step<N, V> {
     type State = ();
 
     fn backward(self, step: Ops<(), N>, gradients: &mut Gradients, _: &mut Checkpointer) {
         let Self(backward, wanted) = self;
-        let incoming = Values::of_primitive(gradients.consume::<Flex>(&step.node));
+        let incoming = V::of_primitive(gradients.consume::<V::Backend>(&step.node));
         let outgoing = backward(incoming).into_iter().zip(wanted);
         for (parent, (gradient, wanted)) in step.parents.into_iter().zip(outgoing) {
             if let Some(parent) = parent.filter(|_| wanted) {
                 let gradient = gradient.expect("a gradient for each wanted input");
-                gradients.register::<Flex>(parent.id, gradient.into_primitive());
+                gradients.register::<V::Backend>(parent.id, gradient.into_primitive());
             }
         }
     }

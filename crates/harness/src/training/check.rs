@@ -170,7 +170,7 @@ pub(super) fn loss_and_gradients<W: Workload>(
             &mut Phases::off(),
             &mut Vec::new(),
         )?;
-        if let Some(gradients) = LossScale::unscale(&mut scale, gradients)? {
+        if let Some(gradients) = LossScale::unscale(&mut scale, gradients, ops)? {
             return Ok((parameters::read(loss)?[0], gradients.to_host()?));
         }
     }

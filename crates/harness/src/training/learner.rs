@@ -41,12 +41,16 @@ impl LossScale {
     }
 
     /// The true gradients, or `None` if they overflowed and the update is to be skipped.
-    pub fn unscale(scale: &mut Option<Self>, gradients: Gradients) -> Result<Option<Gradients>> {
+    pub fn unscale(
+        scale: &mut Option<Self>,
+        gradients: Gradients,
+        ops: &Ops,
+    ) -> Result<Option<Gradients>> {
         let Some(scale) = scale else {
             return Ok(Some(gradients));
         };
         let gradients = gradients.scaled(scale.factor.recip());
-        if parameters::read(gradients.norm())?[0].is_finite() {
+        if parameters::read(gradients.norm(ops))?[0].is_finite() {
             scale.updates_since_overflow += 1;
             if scale
                 .updates_since_overflow
@@ -271,7 +275,7 @@ impl<W: Workload, I: Iterator<Item = Result<Vec<W::Batch>>>> Steps for Updates<'
                 learner.average(own, examples, self.ops, self.phases)?
             }
         };
-        if let Some(gradients) = LossScale::unscale(&mut learner.loss_scale, gradients)? {
+        if let Some(gradients) = LossScale::unscale(&mut learner.loss_scale, gradients, self.ops)? {
             let rate = self.plan.rate(learner.updates);
             let model = learner.model.take();
             learner.model =

@@ -2,7 +2,7 @@
 
 mod tuned;
 
-use crate::Ops;
+use crate::{Ops, gpu};
 use burn::{
     module::{Module, Param, RunningState},
     tensor::{
@@ -15,8 +15,8 @@ use burn::{
 use std::fmt::Display;
 
 /// PyTorch's defaults.
-const EPSILON: f64 = 1e-5;
-const MOMENTUM: f64 = 0.1;
+pub(crate) const EPSILON: f64 = 1e-5;
+pub(crate) const MOMENTUM: f64 = 0.1;
 
 /// Feature maps, laid out as their arm wants them: Burn's calls take channels first, and the tuned
 /// kernels take them last.
@@ -33,7 +33,7 @@ pub struct BatchNorm {
 }
 
 impl BatchNorm {
-    fn is_training(&self) -> bool {
+    pub(crate) fn is_training(&self) -> bool {
         self.weight.val().is_autodiff()
     }
 
@@ -41,11 +41,19 @@ impl BatchNorm {
     /// Burn's `BatchNorm`, the running variance is unbiased.
     fn observe(&self, mean: Tensor<1>, variance: Tensor<1>, count: usize) {
         let unbiased = count as f64 / (count - 1).max(1) as f64;
-        for (state, batch, share) in [
-            (&self.running_mean, mean, MOMENTUM),
-            (&self.running_var, variance, MOMENTUM * unbiased),
-        ] {
-            state.update((state.value().inner() * (1.0 - MOMENTUM) + batch * share).autodiff());
+        let kept = |state: &RunningState<Tensor<1>>| state.value().inner() * (1.0 - MOMENTUM);
+        self.set_running([
+            kept(&self.running_mean) + mean * MOMENTUM,
+            kept(&self.running_var) + variance * (MOMENTUM * unbiased),
+        ]);
+    }
+
+    pub(crate) fn set_running(&self, mean_and_variance: [Tensor<1>; 2]) {
+        for (state, value) in [&self.running_mean, &self.running_var]
+            .into_iter()
+            .zip(mean_and_variance)
+        {
+            state.update(value.autodiff());
             // An update stays pending, hidden from checkpoints, until it is asked for.
             state.value_sync();
         }
@@ -89,13 +97,15 @@ impl Ops {
             return Maps(tuned::block(maps.0, layers, shortcut));
         }
         let (last, inner) = layers.split_last().expect("a block has a layer");
-        let hidden = (inner.iter()).fold(maps.0.clone(), |x, layer| relu(self.conv_norm(x, layer)));
-        let output = self.conv_norm(hidden, last);
-        Maps(relu(match shortcut {
-            Shortcut::None => output,
-            Shortcut::Identity => output + maps.0,
-            Shortcut::Projection(layer) => output + self.conv_norm(maps.0, &layer),
-        }))
+        let hidden = (inner.iter()).fold(maps.0.clone(), |x, layer| {
+            self.conv_norm(x, layer, None, true)
+        });
+        let shortcut = match shortcut {
+            Shortcut::None => None,
+            Shortcut::Identity => Some(maps.0),
+            Shortcut::Projection(layer) => Some(self.conv_norm(maps.0, &layer, None, false)),
+        };
+        Maps(self.conv_norm(hidden, last, shortcut, true))
     }
 
     /// Pads by half the kernel, which is odd.
@@ -121,12 +131,28 @@ impl Ops {
         self.tuned_on_cpu("conv_norm_relu")
     }
 
-    fn conv_norm(&self, x: Tensor<4>, layer: &ConvNorm) -> Tensor<4> {
+    fn conv_norm(
+        &self,
+        x: Tensor<4>,
+        layer: &ConvNorm,
+        shortcut: Option<Tensor<4>>,
+        has_relu: bool,
+    ) -> Tensor<4> {
         let padding = layer.filters.dims()[2] / 2;
         let options = ConvOptions::new([layer.stride; 2], [padding; 2], [1; 2], 1);
         let filters = self.lowered(layer.filters.val());
-        let x = module::conv2d(x, filters, None, options).cast(DType::F32);
-        let norm = layer.norm;
+        let x = module::conv2d(x, filters, None, options);
+        if self.tuned_on_gpu("norm_relu") {
+            return gpu::batch_norm::batch_norm(x, layer.norm, shortcut, has_relu);
+        }
+        let normalized = self.stock_norm(x.cast(DType::F32), layer.norm);
+        let sum = shortcut
+            .into_iter()
+            .fold(normalized, |sum, term| sum + term);
+        if has_relu { relu(sum) } else { sum }
+    }
+
+    fn stock_norm(&self, x: Tensor<4>, norm: &BatchNorm) -> Tensor<4> {
         let (weight, bias) = (norm.weight.val(), norm.bias.val());
         if !norm.is_training() {
             let (mean, variance) = (norm.running_mean.value(), norm.running_var.value());

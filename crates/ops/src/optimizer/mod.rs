@@ -10,7 +10,7 @@ use crate::{
 use burn::{
     backend::DispatchTensor,
     module::Module,
-    tensor::{Device, Tensor},
+    tensor::{DType, Device, Tensor},
 };
 use burnmark_core::Result;
 use serde::Serialize;
@@ -47,7 +47,7 @@ pub struct OptimizerConfig {
     pub clip_norm: Option<f64>,
 }
 
-/// Its state is the same for both arms, and keyed by name, so that a checkpoint can hold it.
+/// Its state is the same for every arm, and keyed by name, so that a checkpoint can hold it.
 #[derive(Debug)]
 pub struct Optimizer {
     config: OptimizerConfig,
@@ -56,7 +56,7 @@ pub struct Optimizer {
     state: BTreeMap<String, DispatchTensor>,
 }
 
-/// What both arms need to know to update one tensor.
+/// What every arm needs to know to update one tensor.
 #[derive(Clone, Copy)]
 struct Update {
     rule: Rule,
@@ -69,7 +69,8 @@ struct Update {
 /// The arm, with the factor that clipping gives the gradients.
 enum Arm {
     Stock(Option<Box<Tensor<1>>>),
-    Tuned(f32),
+    Cpu(f32),
+    Gpu(Box<Tensor<1>>),
 }
 
 impl Optimizer {
@@ -103,10 +104,16 @@ impl Optimizer {
             Rule::Sgd { .. } => "sgd",
         };
         let limit = self.config.clip_norm;
-        // On a GPU, fusion already makes one kernel of Burn's update.
-        let arm = match ops.on_cpu() && ops.swap_in(operator) {
-            true => Arm::Tuned(limit.map_or(1.0, |limit| tuned::clip_factor(&gradients, limit))),
-            false => Arm::Stock(limit.map(|limit| Box::new(stock::clip_factor(&gradients, limit)))),
+        let on_device = || limit.map(|limit| Box::new(stock::clip_factor(&gradients, limit, ops)));
+        let arm = if ops.on_cpu() && ops.swap_in(operator) {
+            Arm::Cpu(limit.map_or(1.0, |limit| tuned::clip_factor(&gradients, limit)))
+        } else if !matches!(self.config.rule, Rule::Lamb { .. }) && ops.tuned_on_gpu(operator) {
+            Arm::Gpu(
+                on_device()
+                    .unwrap_or_else(|| Box::new(Tensor::ones([1], (ops.device(), DType::F32)))),
+            )
+        } else {
+            Arm::Stock(on_device())
         };
         self.updates += 1;
         let mut pass = Pass {
@@ -163,7 +170,8 @@ impl Replace for Pass<'_> {
         let slots = keys.iter().map(slot).collect();
         let gradient = Tensor::from_dispatch(gradient);
         let (weight, slots) = match &self.arm {
-            Arm::Tuned(clip) => tuned::apply(update, weight, gradient, *clip, slots),
+            Arm::Cpu(clip) => tuned::on_cpu(update, weight, gradient, *clip, slots),
+            Arm::Gpu(clip) => tuned::on_gpu(update, weight, gradient, clip, slots),
             Arm::Stock(clip) => {
                 stock::apply(update, weight, gradient, clip.as_deref().cloned(), slots)
             }

@@ -1,7 +1,7 @@
 //! Burn's own updates, called tensor by tensor as its `ModuleOptimizer` calls them.
 
 use super::{CLIP_EPSILON, Rule, Update};
-use crate::parameters::Gradients;
+use crate::{Ops, parameters::Gradients};
 use burn::{
     optim::{
         AdamConfig, AdamState, AdamWConfig, AdamWState, AdaptiveMomentumState, LambConfig,
@@ -13,8 +13,8 @@ use burn::{
 };
 
 /// Burn's `GradientClipping::Norm` would clip each tensor on its own.
-pub(super) fn clip_factor(gradients: &Gradients, limit: f64) -> Tensor<1> {
-    ((gradients.norm() + CLIP_EPSILON).recip() * limit).clamp_max(1.0)
+pub(super) fn clip_factor(gradients: &Gradients, limit: f64, ops: &Ops) -> Tensor<1> {
+    ((gradients.norm(ops) + CLIP_EPSILON).recip() * limit).clamp_max(1.0)
 }
 
 pub(super) fn apply<const D: usize>(

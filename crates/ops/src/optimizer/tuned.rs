@@ -1,7 +1,11 @@
-//! Clipping, decay and the update in one threaded pass over each `cpu` tensor.
+//! Clipping, decay and the update in one pass over each tensor.
 
 use super::{CLIP_EPSILON, Rule, Update};
-use crate::{host::Values, parameters::Gradients};
+use crate::{
+    gpu::{self, OnGpu},
+    host::Values,
+    parameters::Gradients,
+};
 use burn::tensor::Tensor;
 use burnmark_cpu::update::{Adam, Sgd, sum_of_squares};
 
@@ -17,48 +21,101 @@ pub(super) fn clip_factor(gradients: &Gradients, limit: f64) -> f32 {
     (limit / (norm + CLIP_EPSILON)).min(1.0) as f32
 }
 
-pub(super) fn apply<const D: usize>(
+impl Update {
+    fn adam(self, betas: [f64; 2], epsilon: f64, gradient_scale: f32) -> Adam {
+        let Self {
+            rate,
+            weight_decay,
+            number,
+            ..
+        } = self;
+        Adam {
+            rate,
+            betas,
+            epsilon,
+            weight_decay,
+            number,
+            gradient_scale,
+        }
+    }
+
+    fn sgd(self, momentum: f64, gradient_scale: f32) -> Sgd {
+        Sgd {
+            rate: self.rate as f32,
+            momentum: momentum as f32,
+            weight_decay: self.weight_decay as f32,
+            gradient_scale,
+        }
+    }
+}
+
+pub(super) fn on_cpu<const D: usize>(
     update: Update,
     weight: Tensor<D>,
     gradient: Tensor<D>,
-    gradient_scale: f32,
+    clip: f32,
     slots: Vec<Tensor<D>>,
 ) -> (Tensor<D>, Vec<Tensor<D>>) {
-    let Update {
-        rule,
-        rate,
-        weight_decay,
-        number,
-    } = update;
     let (mut weight, gradient) = (Values::of(weight), Values::of(gradient));
     let mut slots: Vec<_> = slots.into_iter().map(Values::of).collect();
-    match (rule, &mut slots[..]) {
-        (Rule::Adam { betas, epsilon } | Rule::Lamb { betas, epsilon }, [means, squares]) => {
-            let adam = Adam {
-                rate,
-                betas,
-                epsilon,
-                weight_decay,
-                number,
-                gradient_scale,
-            };
-            let moments = [means.make_mut(), squares.make_mut()];
-            match rule {
-                Rule::Lamb { .. } => adam.apply_as_lamb(weight.make_mut(), &gradient, moments),
-                _ => adam.apply(weight.make_mut(), &gradient, moments),
-            }
+    let weights = weight.make_mut();
+    match (update.rule, &mut slots[..]) {
+        (Rule::Adam { betas, epsilon }, [means, squares]) => {
+            update.adam(betas, epsilon, clip).apply(
+                weights,
+                &gradient,
+                [means.make_mut(), squares.make_mut()],
+            );
         }
-        (Rule::Sgd { momentum }, [velocities]) => Sgd {
-            rate: rate as f32,
-            momentum: momentum as f32,
-            weight_decay: weight_decay as f32,
-            gradient_scale,
+        (Rule::Lamb { betas, epsilon }, [means, squares]) => {
+            update.adam(betas, epsilon, clip).apply_as_lamb(
+                weights,
+                &gradient,
+                [means.make_mut(), squares.make_mut()],
+            );
         }
-        .apply(weight.make_mut(), &gradient, velocities.make_mut()),
+        (Rule::Sgd { momentum }, [velocities]) => {
+            update
+                .sgd(momentum, clip)
+                .apply(weights, &gradient, velocities.make_mut());
+        }
         _ => unreachable!("a tensor for each of the rule's slots"),
     }
     (
         weight.into_tensor(),
         slots.into_iter().map(Values::into_tensor).collect(),
+    )
+}
+
+/// The factor stays on the device, so that the host need not wait for the norm.
+pub(super) fn on_gpu<const D: usize>(
+    update: Update,
+    weight: Tensor<D>,
+    gradient: Tensor<D>,
+    clip: &Tensor<1>,
+    slots: Vec<Tensor<D>>,
+) -> (Tensor<D>, Vec<Tensor<D>>) {
+    let (weight, gradient, clip) = (
+        OnGpu::of(weight),
+        OnGpu::of(gradient),
+        OnGpu::of(clip.clone()),
+    );
+    let mut slots = slots.into_iter().map(OnGpu::of);
+    let mut slot = || slots.next().expect("a tensor for each of the rule's slots");
+    let outputs: Vec<_> = match update.rule {
+        Rule::Adam { betas, epsilon } => gpu::update::adam(
+            update.adam(betas, epsilon, 1.0),
+            [weight, gradient, clip, slot(), slot()],
+        )
+        .into(),
+        Rule::Sgd { momentum } => {
+            gpu::update::sgd(update.sgd(momentum, 1.0), [weight, gradient, clip, slot()]).into()
+        }
+        Rule::Lamb { .. } => unreachable!("on a GPU, LAMB is Burn's"),
+    };
+    let mut outputs = outputs.into_iter().map(OnGpu::into_tensor);
+    (
+        outputs.next().expect("the weight comes first"),
+        outputs.collect(),
     )
 }

@@ -4,7 +4,11 @@
 #![cfg(target_os = "linux")]
 
 use burnmark_core::testing::{python, repository, succeed};
-use burnmark_ops::{mandel, matmul::kernels as matmul};
+use burnmark_ops::{
+    gpu::kernels::{self as models, activation, batch_norm, rows, sums, update},
+    mandel::kernel as mandel,
+    matmul::kernels as matmul,
+};
 use cubecl::{
     Compiler,
     ir::{
@@ -19,7 +23,7 @@ use cubecl_cpp::{
 use cudarc::nvrtc::{CompileOptions, compile_ptx_with_opts};
 use std::{collections::BTreeSet, path::Path, sync::Arc};
 
-const BUFFER: BufferCompilationArg = BufferCompilationArg { inplace: None };
+const B: BufferCompilationArg = BufferCompilationArg { inplace: None };
 
 /// An H100, as far as code generation asks.
 fn hopper() -> Arc<DeviceProperties> {
@@ -65,60 +69,65 @@ fn kernels() -> Vec<(&'static str, KernelDefinition)> {
     };
     let tensor = || TensorCompilationArg {
         meta: TensorMetaCompilationArg { len: (), rank: () },
-        buffer: BUFFER,
+        buffer: B,
+    };
+    let grid = || models::GridCompilationArg {
+        rows: (),
+        columns: (),
+        parts: (),
+    };
+    let dropout = || models::DropoutCompilationArg {
+        low_key: (),
+        high_key: (),
+        threshold: (),
+        scale: (),
     };
     let mut kernels = Vec::new();
+    // Each kernel's arguments: `B` for a buffer, `()` for a scalar, and the values known to its compiler.
     macro_rules! add {
-        ($name:literal, $kernel:ty, $units:expr, $($argument:expr),*) => {
-            let kernel = <$kernel>::new(settings($units), hopper(), Arc::default(), $($argument),*);
-            kernels.push(($name, kernel.define()));
-        };
+        ($units:expr => $($family:ident::$name:ident::$kernel:ident($($argument:expr),*);)*) => {$(
+            let kernel = $family::$name::$kernel::new(settings($units), hopper(), Arc::default(), $($argument),*);
+            kernels.push((stringify!($name), kernel.define()));
+        )*};
     }
-    add!(
-        "escape_times",
-        mandel::kernel::escape_times::EscapeTimes,
-        mandel::kernel::UNITS,
-        BUFFER,
-        BUFFER,
-        BUFFER,
-        (),
-        (),
-        ()
-    );
+    add! { mandel::UNITS =>
+        mandel::escape_times::EscapeTimes(B, B, B, (), (), ());
+    }
+    add! { models::UNITS =>
+        sums::add_parts::AddParts(B, B, grid());
+        sums::add_parts_of_two::AddPartsOfTwo(B, B, B, grid());
+        rows::add_norm_sums::AddNormSums(B, B, B, grid());
+        update::sum_squares::SumSquares(B, B, (), (), ());
+        update::adam::Adam(B, B, B, B, B, B, B, B, (), (), (), (), (), ());
+        update::sgd::Sgd(B, B, B, B, B, B, (), (), (), ());
+    }
     for float in [FloatKind::F32, FloatKind::F16, FloatKind::BF16] {
-        let (element, units) = (ElemType::Float(float), matmul::UNITS);
-        add!(
-            "naive",
-            matmul::naive::Naive,
-            units,
-            tensor(),
-            tensor(),
-            BUFFER,
-            element
-        );
-        add!(
-            "tiled",
-            matmul::tiled::Tiled,
-            units,
-            tensor(),
-            tensor(),
-            BUFFER,
-            element
-        );
+        let element = ElemType::Float(float);
+        add! { matmul::UNITS =>
+            matmul::naive::Naive(tensor(), tensor(), B, element);
+            matmul::tiled::Tiled(tensor(), tensor(), B, element);
+        }
         // Between them, these read each factor along each axis, singly and in quads.
         for (width, left, right) in [(4, 2, 2), (4, 1, 1), (1, 2, 1), (1, 1, 2)] {
-            add!(
-                "blocked",
-                matmul::blocked::Blocked,
-                units,
-                tensor(),
-                tensor(),
-                BUFFER,
-                width,
-                left,
-                right,
-                element
-            );
+            add! { matmul::UNITS =>
+                matmul::blocked::Blocked(tensor(), tensor(), B, width, left, right, element);
+            }
+        }
+        let is_gelu = float != FloatKind::F16;
+        add! { models::UNITS =>
+            sums::sum_columns::SumColumns(B, B, grid(), element);
+            sums::add_slices::AddSlices(B, B, (), (), element);
+            activation::activate::Activate(B, B, B, grid(), dropout(), is_gelu, element);
+            activation::activate_backward::ActivateBackward(B, B, B, B, B, grid(), dropout(), is_gelu, element);
+            rows::add_norm::AddNorm(B, B, B, B, B, B, B, grid(), dropout(), (), element);
+            rows::add_norm_backward::AddNormBackward(B, B, B, B, B, B, grid(), dropout(), element);
+            rows::attend::Attend(B, B, B, B, grid(), dropout(), (), element);
+            rows::attend_backward::AttendBackward(B, B, B, B, B, grid(), dropout(), (), element);
+            batch_norm::moment_sums::MomentSums(B, B, grid(), element);
+            batch_norm::moments::Moments(B, B, B, B, B, B, B, B, grid(), (), (), element);
+            batch_norm::normalize::Normalize(B, B, B, B, B, B, B, grid(), (), true, true, element);
+            batch_norm::normalize_sums::NormalizeSums(B, B, B, B, B, B, grid(), (), true, element);
+            batch_norm::normalize_backward::NormalizeBackward(B, B, B, B, B, B, B, B, B, B, grid(), (), true, true, element);
         }
     }
     kernels

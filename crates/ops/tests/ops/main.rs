@@ -2,6 +2,7 @@
 
 mod cuda;
 mod dense;
+mod gpu_arms;
 mod lamb;
 mod matmul;
 

@@ -1,0 +1,230 @@
+//! Queues our kernels among Burn's operations, and sizes their grids.
+
+use super::kernels::{BANDS, DropoutLaunch, GridLaunch, LANES, UNITS, sums};
+use crate::tape::Carrier;
+use burn::{
+    backend::{
+        BackendTensor, Cube, DispatchTensor, DispatchTensorKind,
+        cubecl::dtype_to_storage_type,
+        fusion::custom::{
+            CustomOpIr, HandleContainer, OperationFn, OperationIr, StreamId, TensorIr, TensorSpec,
+        },
+        tensor::FloatTensor,
+    },
+    tensor::{DType, Shape, Tensor},
+};
+use burn_cubecl::{
+    CubeBackend, kernel::into_contiguous, ops::numeric::empty_device_contiguous_dtype,
+    tensor::CubeTensor,
+};
+use burnmark_cpu::dropout::Mask;
+use cubecl::{
+    CubeCount, CubeDim, calculate_cube_count_elemwise, client::Client, ir::ElemType,
+    prelude::BufferArg,
+};
+
+/// Enough to fill the largest cards; more would only lengthen the sums over parts.
+pub(super) const MOST_CUBES: usize = 1024;
+/// The rows that a unit should have to itself.
+const ROWS_PER_UNIT: usize = 4;
+
+/// A GPU tensor of any rank, cut off from autodiff.
+#[derive(Clone, Debug)]
+pub(crate) struct OnGpu(FloatTensor<Cube>);
+
+impl OnGpu {
+    pub fn of<const D: usize>(tensor: Tensor<D>) -> Self {
+        Self::of_any(tensor.inner().into_dispatch())
+    }
+
+    pub fn of_any(tensor: DispatchTensor) -> Self {
+        match tensor.kind {
+            DispatchTensorKind::Cube(BackendTensor::Float(tensor)) => Self(tensor),
+            _ => unreachable!("GPU kernels are chosen on a GPU alone"),
+        }
+    }
+
+    pub fn into_tensor<const D: usize>(self) -> Tensor<D> {
+        Tensor::from_primitive::<Cube>(self.0)
+    }
+
+    pub fn spec(&self) -> TensorSpec {
+        TensorSpec::new(self.0.shape.clone(), self.0.dtype)
+    }
+}
+
+impl Carrier for OnGpu {
+    type Backend = Cube;
+
+    fn of_primitive(tensor: FloatTensor<Cube>) -> Self {
+        Self(tensor)
+    }
+
+    fn into_primitive(self) -> FloatTensor<Cube> {
+        self.0
+    }
+}
+
+pub(super) fn floats(shape: impl Into<Shape>) -> TensorSpec {
+    TensorSpec::new(shape.into(), DType::F32)
+}
+
+/// When its turn comes, `fill` gets the inputs, made contiguous, and new outputs to write.
+pub(super) fn queue<const N: usize, const M: usize>(
+    name: &'static str,
+    inputs: [OnGpu; N],
+    outputs: [TensorSpec; M],
+    fill: impl Fn(&[CubeTensor; N], &[CubeTensor; M]) + Send + Sync + 'static,
+) -> [OnGpu; M] {
+    let fill = move |inputs: &[CubeTensor], outputs: &[CubeTensor]| {
+        fill(
+            inputs.try_into().expect("N inputs"),
+            outputs.try_into().expect("M outputs"),
+        );
+    };
+    let outputs = queue_many(name, inputs.into(), outputs.into(), Box::new(fill));
+    outputs.try_into().expect("M outputs")
+}
+
+type Fill = dyn Fn(&[CubeTensor], &[CubeTensor]) + Send + Sync;
+
+pub(super) fn queue_many(
+    name: &'static str,
+    inputs: Vec<OnGpu>,
+    outputs: Vec<TensorSpec>,
+    fill: Box<Fill>,
+) -> Vec<OnGpu> {
+    let client = inputs[0].0.client.clone();
+    let inputs = Vec::from_iter(inputs.into_iter().map(|input| input.0.into_ir()));
+    let output =
+        |spec: TensorSpec| TensorIr::uninit(client.create_empty_handle(), spec.shape, spec.dtype);
+    let outputs = Vec::from_iter(outputs.into_iter().map(output));
+    let description = OperationIr::Custom(CustomOpIr::new(name, &inputs, &outputs));
+    let operation = OperationFn(move |handles: &mut HandleContainer<_>| {
+        let read = |input| into_contiguous(handles.get_float_tensor::<CubeBackend>(input));
+        let read = Vec::from_iter(inputs.iter().map(read));
+        let written = Vec::from_iter(
+            outputs
+                .iter()
+                .map(|it| empty(&read[0], it.shape.clone(), it.dtype)),
+        );
+        fill(&read, &written);
+        for (output, tensor) in outputs.iter().zip(written) {
+            handles.register_float_tensor::<CubeBackend>(&output.id, tensor);
+        }
+        Ok(())
+    });
+    let outputs = client.register(StreamId::current(), description, operation);
+    outputs.into_iter().map(OnGpu).collect()
+}
+
+fn empty(beside: &CubeTensor, shape: Shape, dtype: DType) -> CubeTensor {
+    empty_device_contiguous_dtype(beside.client.clone(), beside.device.clone(), shape, dtype)
+}
+
+pub(super) fn arg(tensor: &CubeTensor) -> BufferArg {
+    tensor.clone().into_buffer_arg()
+}
+
+pub(super) fn element(tensor: &CubeTensor) -> ElemType {
+    dtype_to_storage_type(tensor.dtype)
+}
+
+pub(super) fn dropout(mask: Option<Mask>) -> DropoutLaunch {
+    let Mask {
+        key,
+        threshold,
+        scale,
+    } = mask.unwrap_or(Mask::new(0.0, 0));
+    DropoutLaunch::new(key[0], key[1], threshold, scale)
+}
+
+pub(super) fn cube() -> CubeDim {
+    CubeDim::new_1d(UNITS)
+}
+
+pub(super) fn cubes(client: &Client, count: usize) -> CubeCount {
+    calculate_cube_count_elemwise(client, count * UNITS as usize, cube())
+}
+
+/// A tensor as a matrix whose columns are its last axis.
+pub(super) struct Matrix<'a> {
+    tensor: &'a CubeTensor,
+    pub rows: usize,
+    pub columns: usize,
+    /// The cubes that share the rows of a column.
+    parts: usize,
+}
+
+impl<'a> Matrix<'a> {
+    pub fn of(tensor: &'a CubeTensor) -> Self {
+        let shape = tensor.meta.shape();
+        let columns = shape[shape.num_dims() - 1];
+        let rows = shape.num_elements() / columns;
+        let parts = rows
+            .div_ceil(BANDS * ROWS_PER_UNIT)
+            .min(MOST_CUBES.div_ceil(columns.div_ceil(LANES)));
+        Self {
+            tensor,
+            rows,
+            columns,
+            parts,
+        }
+    }
+
+    pub fn client(&self) -> &'a Client {
+        &self.tensor.client
+    }
+
+    pub fn grid(&self) -> GridLaunch {
+        GridLaunch::new(self.rows, self.columns, self.parts)
+    }
+
+    /// For kernels that give each row a band.
+    pub fn by_rows(&self) -> CubeCount {
+        cubes(self.client(), self.rows.div_ceil(BANDS))
+    }
+
+    /// For kernels that give each unit a part of a column.
+    pub fn by_parts(&self) -> CubeCount {
+        cubes(self.client(), self.parts * self.columns.div_ceil(LANES))
+    }
+
+    /// For kernels that add up the parts.
+    pub fn by_columns(&self) -> CubeCount {
+        cubes(self.client(), self.columns.div_ceil(LANES))
+    }
+
+    /// Room for `count` sums over each part.
+    pub fn partial_sums(&self, count: usize) -> CubeTensor {
+        empty(
+            self.tensor,
+            Shape::new([count * self.parts * self.columns]),
+            DType::F32,
+        )
+    }
+
+    pub fn add_parts(&self, partial: &CubeTensor, total: &CubeTensor) {
+        sums::add_parts::launch(
+            self.client(),
+            self.by_columns(),
+            cube(),
+            arg(partial),
+            arg(total),
+            self.grid(),
+        );
+    }
+
+    pub fn add_parts_of_two(&self, partial: &CubeTensor, [first, second]: [&CubeTensor; 2]) {
+        let (client, count) = (self.client(), self.by_columns());
+        sums::add_parts_of_two::launch(
+            client,
+            count,
+            cube(),
+            arg(partial),
+            arg(first),
+            arg(second),
+            self.grid(),
+        );
+    }
+}

@@ -1,0 +1,197 @@
+//! A dense layer: Burn's products, with our kernels for all else.
+
+use super::{
+    OnGpu,
+    kernels::{UNITS, activation as kernels, sums},
+    launch::{Matrix, arg, cube, cubes, dropout, element, floats, queue},
+};
+use crate::tape::{Tape, input};
+use burn::tensor::{DType, Tensor};
+use burnmark_cpu::dropout::Mask;
+
+/// The side of the tile that a cube of Burn's products takes, at most.
+const TILE: usize = 128;
+/// The tiles that keep a large card busy.
+const TILES_WANTED: usize = 256;
+const FEWEST_ROWS_IN_A_SLICE: usize = 512;
+
+#[derive(Clone, Copy)]
+pub enum Activation {
+    Relu(Option<Mask>),
+    Gelu,
+}
+
+impl Activation {
+    fn mask(self) -> Option<Mask> {
+        match self {
+            Self::Relu(mask) => mask,
+            Self::Gelu => None,
+        }
+    }
+
+    fn forward(self, product: OnGpu, bias: OnGpu) -> OnGpu {
+        let outputs = [product.spec()];
+        let [output] = queue(
+            "activate",
+            [product, bias],
+            outputs,
+            move |[product, bias], [output]| {
+                let matrix = Matrix::of(product);
+                kernels::activate::launch(
+                    matrix.client(),
+                    matrix.by_parts(),
+                    cube(),
+                    arg(product),
+                    arg(bias),
+                    arg(output),
+                    matrix.grid(),
+                    dropout(self.mask()),
+                    matches!(self, Self::Gelu),
+                    element(product),
+                );
+            },
+        );
+        output
+    }
+
+    /// From `[product, bias, gradient]` to the gradients of the first two.
+    fn backward(self, inputs: [OnGpu; 3]) -> [OnGpu; 2] {
+        let outputs = [inputs[0].spec(), inputs[1].spec()];
+        queue(
+            "activate_backward",
+            inputs,
+            outputs,
+            move |[product, bias, incoming], [outgoing, to_bias]| {
+                let matrix = Matrix::of(product);
+                let partial = matrix.partial_sums(1);
+                kernels::activate_backward::launch(
+                    matrix.client(),
+                    matrix.by_parts(),
+                    cube(),
+                    arg(product),
+                    arg(bias),
+                    arg(incoming),
+                    arg(outgoing),
+                    arg(&partial),
+                    matrix.grid(),
+                    dropout(self.mask()),
+                    matches!(self, Self::Gelu),
+                    element(product),
+                );
+                matrix.add_parts(&partial, to_bias);
+            },
+        )
+    }
+}
+
+/// `activation(x · weightᵀ + bias)` in the type of `x`. The weight and the bias are f32.
+pub fn linear<const D: usize>(
+    x: Tensor<D>,
+    weight: Tensor<2>,
+    bias: Tensor<1>,
+    activation: Option<Activation>,
+) -> Tensor<D> {
+    let tape = Tape::new([input(&x), input(&weight), input(&bias)]);
+    let ([x_wanted, ..], [outputs, inputs], dtype) = (tape.wanted(), weight.dims(), x.dtype());
+    let (x_shape, mut output_shape) = (x.dims(), x.dims());
+    output_shape[D - 1] = outputs;
+    let rows = x.shape().num_elements() / inputs;
+    let (x, weight, bias) = (
+        shaped(x.inner(), [rows, inputs]),
+        weight.inner().cast(dtype),
+        bias.inner(),
+    );
+    let product = x.clone().matmul(weight.clone().transpose());
+    let (output, kept) = match activation {
+        Some(activation) => {
+            let (product, bias) = (OnGpu::of(product), OnGpu::of(bias));
+            let output = activation.forward(product.clone(), bias.clone());
+            (output.into_tensor(), Some((activation, product, bias)))
+        }
+        None => (product + bias.cast(dtype).unsqueeze(), None),
+    };
+    tape.finish(
+        OnGpu::of(shaped(output, output_shape)),
+        move |gradient: OnGpu| {
+            let gradient = OnGpu::of(shaped(gradient.into_tensor::<D>(), [rows, outputs]));
+            let [gradient, to_bias] = match kept {
+                Some((activation, product, bias)) => activation.backward([product, bias, gradient]),
+                None => [gradient.clone(), column_sums(gradient, outputs)],
+            };
+            let gradient = gradient.into_tensor::<2>();
+            let to_weight = weight_gradient(gradient.clone(), x);
+            let to_x = x_wanted.then(|| OnGpu::of(shaped(gradient.matmul(weight), x_shape)));
+            [to_x, Some(to_weight), Some(to_bias)]
+        },
+    )
+}
+
+/// `reshape`, which queues nothing where the shape stays.
+fn shaped<const D: usize, const E: usize>(tensor: Tensor<D>, shape: [usize; E]) -> Tensor<E> {
+    match tensor.dims()[..] == shape[..] {
+        true => OnGpu::of(tensor).into_tensor(),
+        false => tensor.reshape(shape),
+    }
+}
+
+fn column_sums(values: OnGpu, columns: usize) -> OnGpu {
+    let [total] = queue(
+        "sum_columns",
+        [values],
+        [floats([columns])],
+        |[values], [total]| {
+            let matrix = Matrix::of(values);
+            let partial = matrix.partial_sums(1);
+            let (client, count) = (matrix.client(), matrix.by_parts());
+            sums::sum_columns::launch(
+                client,
+                count,
+                cube(),
+                arg(values),
+                arg(&partial),
+                matrix.grid(),
+                element(values),
+            );
+            matrix.add_parts(&partial, total);
+        },
+    );
+    total
+}
+
+/// `gradientᵀ · x` in f32. A small result of a long sum would leave most of a card idle, so slices
+/// of the rows are multiplied side by side and then added.
+fn weight_gradient(gradient: Tensor<2>, x: Tensor<2>) -> OnGpu {
+    let ([rows, outputs], [_, inputs]) = (gradient.dims(), x.dims());
+    let tiles = outputs.div_ceil(TILE) * inputs.div_ceil(TILE);
+    let most = (TILES_WANTED / tiles)
+        .min(rows / FEWEST_ROWS_IN_A_SLICE)
+        .max(1);
+    let count = 1 << most.ilog2().min(rows.trailing_zeros());
+    if count == 1 {
+        return OnGpu::of(gradient.transpose().matmul(x).cast(DType::F32));
+    }
+    let gradient = gradient
+        .reshape([count, rows / count, outputs])
+        .swap_dims(1, 2);
+    let slices = OnGpu::of(gradient.matmul(x.reshape([count, rows / count, inputs])));
+    let [total] = queue(
+        "add_slices",
+        [slices],
+        [floats([outputs, inputs])],
+        move |[slices], [total]| {
+            let (client, size) = (&slices.client, outputs * inputs);
+            let grid = cubes(client, size.div_ceil(UNITS as usize));
+            sums::add_slices::launch(
+                client,
+                grid,
+                cube(),
+                arg(slices),
+                arg(total),
+                count,
+                size,
+                element(slices),
+            );
+        },
+    );
+    total
+}

@@ -1,0 +1,12 @@
+//! The tuned arms for GPUs. Burn keeps the products and convolutions; each arm here turns the many
+//! small operations around them into one or two kernels.
+
+pub(crate) mod add_norm;
+pub(crate) mod batch_norm;
+pub mod kernels;
+mod launch;
+pub(crate) mod linear;
+pub(crate) mod softmax;
+pub(crate) mod update;
+
+pub(crate) use launch::OnGpu;
