@@ -24,7 +24,10 @@ impl Factor {
         } else {
             [rows, columns]
         };
-        let stride = stored[1] + random.random_range(0..3);
+        let stride = match random.random_range(0..4) {
+            3 if stored[0] < 2000 => stored[1].next_multiple_of(1024),
+            gap => stored[1] + gap,
+        };
         let values = (0..stored[0] * stride)
             .map(|at| match at % stride < stored[1] {
                 true => random.random_range(-1.0..1.0),

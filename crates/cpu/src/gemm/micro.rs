@@ -108,12 +108,12 @@ impl Tile {
         }
         for (sums, row) in sums.iter_mut().zip(rows) {
             // SAFETY: the strip has `M` rows of `depth` values.
-            let factor = V::splat(unsafe { *row.add(*offset) });
+            let factor = V::splat(unsafe { *row.byte_add(*offset) });
             for (sum, vector) in sums.iter_mut().zip(vectors) {
                 *sum = factor.mul_add(vector, *sum);
             }
         }
-        *offset += self.depth_step;
+        *offset = opaque(*offset + self.depth_step * size_of::<f32>());
         *right = right.wrapping_add(width::<V>());
     }
 
@@ -151,6 +151,23 @@ impl Tile {
             }
         }
     }
+}
+
+/// Hides a value from the compiler, which would otherwise keep a pointer for each row of each
+/// unrolled step, and load those from the stack. `black_box` would itself go through memory.
+#[inline(always)]
+fn opaque(value: usize) -> usize {
+    #[cfg(target_arch = "x86_64")]
+    {
+        let mut value = value;
+        // SAFETY: it holds no instruction.
+        unsafe {
+            std::arch::asm!("/* {0} */", inout(reg) value, options(pure, nomem, nostack, preserves_flags))
+        };
+        value
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    value
 }
 
 #[inline(always)]

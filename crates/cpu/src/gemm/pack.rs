@@ -55,8 +55,11 @@ pub(super) struct Strips<'a> {
 pub(super) fn copies_left(matrix: &Matrix) -> bool {
     /// Past this stride, the steps of a transposed strip crowd each other out of the caches.
     const NEAR: usize = 256;
+    /// Rows that lie a multiple of 4 KiB apart share a set of the first-level cache.
+    const PAGE: usize = 1024;
     match matrix.storage {
-        Storage::Slice { stride, .. } => matrix.transposed && stride > NEAR,
+        Storage::Slice { stride, .. } if matrix.transposed => stride > NEAR,
+        Storage::Slice { stride, .. } => stride.is_multiple_of(PAGE),
         Storage::Generated(_) => true,
     }
 }
@@ -77,6 +80,14 @@ pub(super) fn left<'a>(
         depth_step: 1,
     };
     match (matrix.storage, matrix.transposed) {
+        (Storage::Slice { values, stride }, false) if copies_left(matrix) => {
+            let step = depth.len() + LINE;
+            let block = buffer.aligned(rows.len() * step);
+            for (row, to) in rows.zip(block.chunks_exact_mut(step)) {
+                to[..depth.len()].copy_from_slice(&values[row * stride..][depth.clone()]);
+            }
+            by_rows(block, step)
+        }
         (Storage::Slice { values, stride }, false) => {
             by_rows(&values[rows.start * stride + depth.start..], stride)
         }
