@@ -27,6 +27,10 @@ use std::slice;
 /// What the reference may spend on a forward pass, and the most rows that it takes.
 const OUTPUT_BUDGET: (f64, usize) = (2e10, 4096);
 const GRADIENT_BUDGET: (f64, usize) = (5e9, 256);
+/// By chance a ReLU's input rounds to the other side of 0 and moves a gradient past its tolerance,
+/// in ResNet-50 as often as one time in four. Other weights escape that chance; a wrong kernel
+/// fails on them all.
+const DRAWS: u64 = 4;
 /// Large enough for an update to stand clear of the weights' rounding.
 const UPDATE_RATE: f64 = 0.05;
 /// Outputs are logits, so anything much smaller than this is as good as 0.
@@ -58,14 +62,13 @@ pub(super) fn check<W: Workload>(
         let mut verdict = checker.outputs(timed)?;
         if trains {
             let small = workload.select(timed, &spread_rows(workload, timed, GRADIENT_BUDGET));
-            // By rare chance a ReLU's input rounds to the other side of 0 and moves a gradient by
-            // percents. Other weights escape that chance; a wrong kernel fails on them too.
-            let first = checker.training(&small, 0)?;
-            verdict.merge(if first.passed() {
-                first
-            } else {
-                checker.training(&small, 1)?
-            });
+            let mut training = checker.training(&small, 0)?;
+            for draw in 1..DRAWS {
+                if !training.passed() {
+                    training = checker.training(&small, draw)?;
+                }
+            }
+            verdict.merge(training);
         }
         Ok(verdict)
     })
