@@ -9,7 +9,7 @@ use safetensors::{
 };
 use std::{
     collections::HashMap,
-    fs::File,
+    fs::{self, File},
     io::{self, Read},
     path::Path,
 };
@@ -42,7 +42,20 @@ pub fn write(path: &Path, arrays: &Arrays, notes: Notes) -> Result<()> {
             Ok((name, view.map_err(io::Error::other)?))
         });
         let views = views.collect::<io::Result<Vec<_>>>()?;
-        safetensors::serialize_to_file(views, Some(notes), aside).map_err(io::Error::other)
+        // The crate writes a private file of a random name. In a folder of a fixed name, what a
+        // killed run left there is cleared by the next.
+        let folder = aside.with_extension("writing");
+        fs::remove_dir_all(&folder).ok();
+        fs::create_dir(&folder)?;
+        let written = folder.join("tensors");
+        let outcome = safetensors::serialize_to_file(views, Some(notes), &written)
+            .map_err(io::Error::other)
+            .and_then(|()| {
+                fs::set_permissions(&written, File::create(aside)?.metadata()?.permissions())?;
+                fs::rename(&written, aside)
+            });
+        fs::remove_dir_all(&folder).ok();
+        outcome
     })
 }
 

@@ -106,6 +106,27 @@ fn a_constant_rate_lets_a_finished_run_go_on_for_more_epochs() {
 }
 
 #[test]
+fn a_stored_checkpoint_of_version_1_is_scored_and_resumed() {
+    let set = SmallSet::new();
+    let stored = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/ncf_runs/checkpoint-v1");
+    fs::create_dir(set.path("old")).unwrap();
+    for file in ["best.safetensors", "last.safetensors"] {
+        fs::copy(stored.join(file), set.path("old").join(file)).unwrap();
+    }
+    let scored = set.run("--mode eval --model old").checked().best.unwrap();
+    let resumed = set
+        .run("--epochs 2 --checkpoint-dir old --resume")
+        .ok()
+        .evaluations;
+    let fresh = set.run("--epochs 2").ok().evaluations;
+    // The first evaluation of a resumed run is the one in the file.
+    for (actual, expected) in [(&scored, &resumed[0]), (&resumed[1], &fresh[1])] {
+        let [actual, expected] = [actual, expected].map(|it| it.metrics["loss"].unwrap());
+        assert!((actual - expected).abs() < 1e-4, "{actual} for {expected}");
+    }
+}
+
+#[test]
 fn eval_loads_the_best_weights_and_not_the_last() {
     let set = SmallSet::new();
     let fit = set
@@ -127,6 +148,8 @@ fn eval_loads_the_best_weights_and_not_the_last() {
 fn a_checkpoint_is_neither_overwritten_nor_resumed_with_other_settings() {
     let set = SmallSet::new();
     set.run("--epochs 1 --checkpoint-dir saved").ok();
+    let permissions = |name| set.path(name).metadata().unwrap().permissions();
+    assert_eq!(permissions("saved/last.safetensors"), permissions("u.data"));
     let again = |flags: &str| set.run(&format!("--epochs 1 --checkpoint-dir saved {flags}"));
     again("").assert_refused(2, &["already holds a checkpoint", "--resume"]);
     again("--resume --learning-rate 0.5").assert_refused(2, &["--learning-rate 0.001, not 0.5"]);
