@@ -39,7 +39,7 @@ enum Targets {
     None,
     Classes(Tensor<1, Int>),
     Scores(Tensor<1>),
-    Spans([Tensor<1, Int>; 2]),
+    Spans(Box<[Tensor<1, Int>; 2]>),
 }
 
 impl<S: Split> FineTuning<S> {
@@ -204,7 +204,9 @@ impl<S: Split> Workload for FineTuning<S> {
                 Some(Target::Score(_)) => {
                     Targets::Scores(Tensor::from_data(column("labels"), (device, DType::F32)))
                 }
-                Some(Target::Span(_)) => Targets::Spans(["starts", "ends"].map(column).map(whole)),
+                Some(Target::Span(_)) => {
+                    Targets::Spans(Box::new(["starts", "ends"].map(column).map(whole)))
+                }
             },
         }
     }

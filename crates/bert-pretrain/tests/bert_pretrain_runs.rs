@@ -115,7 +115,7 @@ fn timed_steps_report_each_loss_and_tokens() {
     assert_eq!((timed.unit.as_str(), timed.work), ("sequences", 8));
     assert!(timed.rates["tokens"] > 8.0 * timed.throughput.unwrap());
     let [total, words, next] =
-        ["total_loss", "mlm_loss", "nsp_loss"].map(|it| timed.last_losses[it]);
+        ["total_loss", "mlm_loss", "nsp_loss"].map(|it| timed.last_losses[it].unwrap());
     assert!((total - words - next).abs() < 1e-4);
     // An untrained model guesses.
     assert!((words - 30522f64.ln()).abs() < 1.0 && (next - 2f64.ln()).abs() < 0.2);

@@ -9,6 +9,9 @@ use burnmark_core::{Error, Result, record::Warning};
 use rayon::prelude::*;
 use std::ops::Range;
 
+/// A window, and where its answer starts and ends.
+type Answered = (Sequence, [u32; 2]);
+
 /// `[CLS]` and two `[SEP]`.
 const SPECIAL_TOKENS: usize = 3;
 
@@ -103,7 +106,7 @@ impl Windows {
     }
 
     /// The windows that can be trained on, how many questions have none, and a warning of those.
-    pub fn into_training(self, set: &Set) -> (Vec<(Sequence, [u32; 2])>, u64, Option<Warning>) {
+    pub fn into_training(self, set: &Set) -> (Vec<Answered>, u64, Option<Warning>) {
         let questions = set.questions.iter().zip(&self.of_question);
         let left_out: Vec<&Question> = questions
             .filter(|(_, windows)| self.targets[windows.start].is_none())

@@ -56,16 +56,16 @@ fn wikitext_is_masked_and_paired_at_the_rates_of_the_paper() {
         Tokenizer::load(&Source::find("google-bert/bert-base-uncased").unwrap()).unwrap();
     let corpus = Corpus::open(vec![path], &tokenizer, recipe()).unwrap();
     assert_eq!(corpus.documents(), 60);
-    let all = examples(&corpus, 0);
+    let (all, [cls, sep, mask]) = (examples(&corpus, 0), [101, 102, 103]);
     let (mut tokens, mut chosen, mut masked, mut kept) = (0, 0, 0, 0);
     for example in &all {
         let ids = &example.sequence.ids;
         assert!(ids.len() <= 128 && (1..=20).contains(&example.predictions.len()));
         tokens += ids.len();
         for &(position, word) in &example.predictions {
-            assert!(!tokenizer.is_boundary(word));
+            assert!(word != cls && word != sep);
             chosen += 1;
-            masked += usize::from(ids[position] == tokenizer.mask_id().unwrap());
+            masked += usize::from(ids[position] == mask);
             kept += usize::from(ids[position] == word);
         }
     }

@@ -8,7 +8,7 @@ const NORMAL_PEAK: f32 = 0.398_942_3;
 
 #[cube]
 fn normal_share(x: f32) -> f32 {
-    0.5f32 + 0.5f32 * (x * SQRT_HALF).erf()
+    0.5f32 + 0.5f32 * Erf::erf(x * SQRT_HALF)
 }
 
 #[cube(launch)]
