@@ -92,6 +92,8 @@ impl Workload for Classification {
     type Input = Input;
 
     const UNIT: &'static str = "images";
+    /// Two deviations: enough inputs stay below 0 for a wrong ReLU to show.
+    const CHECKED_NORM_BIAS: f32 = 2.0;
 
     fn data(&self) -> record::Data {
         self.data.record()

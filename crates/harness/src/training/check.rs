@@ -27,9 +27,8 @@ use std::slice;
 /// What the reference may spend on a forward pass, and the most rows that it takes.
 const OUTPUT_BUDGET: (f64, usize) = (2e10, 4096);
 const GRADIENT_BUDGET: (f64, usize) = (5e9, 256);
-/// By chance a ReLU's input rounds to the other side of 0 and moves a gradient past its tolerance,
-/// in ResNet-50 as often as one time in four. Other weights escape that chance; a wrong kernel
-/// fails on them all.
+/// By chance a ReLU's input rounds to the other side of 0 and moves a gradient past its tolerance.
+/// Other weights escape that chance; a wrong kernel fails on them all.
 const DRAWS: u64 = 4;
 /// Large enough for an update to stand clear of the weights' rounding.
 const UPDATE_RATE: f64 = 0.05;
@@ -81,7 +80,13 @@ pub(super) fn lively_model<W: Workload>(
     device: &Device,
     draw: u64,
 ) -> Result<W::Model> {
-    struct Fill(Seed, Result<()>);
+    struct Fill {
+        seed: Seed,
+        norm_bias: f32,
+        /// The module whose scale, all ones, came last.
+        fresh_norm: Option<String>,
+        outcome: Result<()>,
+    }
     impl Replace for Fill {
         fn replace<const D: usize>(&mut self, name: String, tensor: Tensor<D>) -> Tensor<D> {
             let values = if D == 1 {
@@ -89,16 +94,22 @@ pub(super) fn lively_model<W: Workload>(
             } else {
                 return tensor;
             };
-            let Ok(mut values) = values.map_err(|error| self.1 = Err(error)) else {
+            let Ok(mut values) = values.map_err(|error| self.outcome = Err(error)) else {
                 return tensor;
             };
-            let mut generator = self.0.named(&name).generator();
+            let mut generator = self.seed.named(&name).generator();
             let all_zero = values.iter().all(|&value| value == 0.0);
+            let module = name.rsplit_once('.').map(|(module, _)| module.to_owned());
+            let is_norm_bias = name.ends_with(".bias") && self.fresh_norm == module;
+            let centre = if is_norm_bias { self.norm_bias } else { 0.0 };
+            if name.ends_with(".weight") {
+                self.fresh_norm = module.filter(|_| values.iter().all(|&value| value == 1.0));
+            }
             for value in &mut values {
                 let noise = generator.random_range(0.05..0.15f32)
                     * if generator.random() { 1.0 } else { -1.0 };
                 *value = if all_zero {
-                    noise
+                    centre + noise
                 } else {
                     *value * (1.0 + noise)
                 };
@@ -109,9 +120,14 @@ pub(super) fn lively_model<W: Workload>(
             )
         }
     }
-    let mut fill = Fill(Seed::new(draw), Ok(()));
+    let mut fill = Fill {
+        seed: Seed::new(draw),
+        norm_bias: W::CHECKED_NORM_BIAS,
+        fresh_norm: None,
+        outcome: Ok(()),
+    };
     let model = parameters::replace(workload.model(device)?, &mut fill);
-    fill.1.map(|()| model)
+    fill.outcome.map(|()| model)
 }
 
 /// Rows from the first to the last, as many as the budget allows.

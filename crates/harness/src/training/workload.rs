@@ -41,6 +41,10 @@ pub trait Workload: Sized {
     /// What an example is called: `samples`, `images` or `sequences`.
     const UNIT: &'static str;
 
+    /// What the check adds to the bias of each fresh norm. Where ReLUs follow norms, this moves most
+    /// of their inputs away from 0, at which rounding decides whether a gradient passes.
+    const CHECKED_NORM_BIAS: f32 = 0.0;
+
     fn data(&self) -> record::Data;
 
     /// The initial weights. They come from the host, and are the same at every call.

@@ -22,6 +22,10 @@ def save(folder):
         "bare": ResNetModel(ResNetConfig(hidden_sizes=[16, 16, 24, 32], layer_type="basic", **sizes)),
     }
     for name, model in models.items():
+        # A quiet last norm in each block, as in trained networks. At 1, rounding grows with every update.
+        for block in model.modules():
+            if hasattr(block, "shortcut"):
+                block.layer[-1].normalization.weight.data.fill_(0.3)
         model(torch.randn(4, 3, 64, 64) + 1)
         model.save_pretrained(Path(folder, name))
 
