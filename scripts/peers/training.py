@@ -23,6 +23,8 @@ Batch = dict[str, Tensor]
 OUTPUT_FLOOR = 1e-3
 # Rounding grows with each update, so a long run is held to its losses alone, and to this.
 CURVE_TOLERANCE = 0.01
+# A gradient this far below its floor is 0 but for rounding, as is that of any bias before a softmax.
+NOISE_SHARE = 0.01
 
 
 @dataclass
@@ -179,6 +181,15 @@ def _root_mean_square(arrays: dict[str, Array]) -> float:
     return math.sqrt(squares / sum(array.size for array in arrays.values()))
 
 
+def _gradient_floors(gradients: dict[str, Array], share: float) -> dict[str, float]:
+    floors = dict.fromkeys(gradients, share * _root_mean_square(gradients))
+    for name in gradients:
+        if (weight := name.removesuffix(".bias") + ".weight") in gradients:
+            # A bias sums the same terms as its weight, and keeps their rounding where they cancel.
+            floors[name] = max(floors[name], share * _root_mean_square({weight: gradients[weight]}))
+    return floors
+
+
 def _parity(twin: Twin, run: Run) -> None:
     """Compares outputs, losses, the first gradients, and what the updates add to each weight."""
     if not (run.export / "results.safetensors").exists():
@@ -205,20 +216,19 @@ def _parity(twin: Twin, run: Run) -> None:
 
     final = replay.model.state_dict()
     changes = {name: final[name].cpu().numpy() - array for name, array in initial.items()}
-    ours.update({f"change/{name}": ours[f"weight/{name}"] - array for name, array in initial.items()})
-    # A change comes from gradients, so it has their tolerance.
-    floors = {
-        "gradient": (gradients, tolerances["gradient_floor"] * _root_mean_square(gradients)),
-        "change": (changes, _root_mean_square({name: changes[name] for name in gradients})),
-    }
-    for kind, (expected, floor) in floors.items():
-        for name, array in expected.items():
-            actual = ours.get(f"{kind}/{name}", np.empty(0))
-            own_floor = floor
-            if kind == "gradient" and (weight := name.removesuffix(".bias") + ".weight") in expected:
-                # A bias sums the same terms as its weight, and keeps their rounding where they cancel.
-                own_floor = max(floor, tolerances["gradient_floor"] * _root_mean_square({weight: expected[weight]}))
-            errors[f"{kind} of {name}"] = (relative_error(actual, array, own_floor), tolerances["gradient"])
+    floors = _gradient_floors(gradients, tolerances["gradient_floor"])
+    change_floor = _root_mean_square({name: changes[name] for name in gradients})
+    for name, change in changes.items():
+        if name in gradients:
+            error = relative_error(ours.get(f"gradient/{name}", np.empty(0)), gradients[name], floors[name])
+            errors[f"gradient of {name}"] = (error, tolerances["gradient"])
+            is_noise = _root_mean_square({name: gradients[name]}) < NOISE_SHARE * floors[name]
+            if is_noise and run.details["optimizer"]["rule"]["name"] != "sgd":
+                print(f"not compared: the change of {name}, which is its gradient's rounding noise scaled up")
+                continue
+        # A change comes from gradients, so it has their tolerance.
+        error = relative_error(ours[f"weight/{name}"] - initial[name], change, change_floor)
+        errors[f"change of {name}"] = (error, tolerances["gradient"])
     _judge(errors)
 
 
