@@ -66,6 +66,7 @@ pub struct Ops {
     device: Device,
     implementation: Implementation,
     precision: Precision,
+    fuses_on_gpu: bool,
     dropout: Option<Seed>,
     masks_drawn: Cell<u64>,
     /// The tuned operators that ran, and whether each was measured on such a device. Clones share it.
@@ -78,6 +79,7 @@ impl Ops {
             device: device.clone().without_autodiff(),
             implementation,
             precision,
+            fuses_on_gpu: std::env::var_os("BURNMARK_GPU_FUSED").is_some_and(|value| value == "1"),
             dropout: None,
             masks_drawn: Cell::new(0),
             swapped: Arc::default(),
@@ -112,6 +114,15 @@ impl Ops {
         Self {
             dropout: None,
             ..self.clone()
+        }
+    }
+
+    /// With the GPU arms that `BURNMARK_GPU_FUSED=1` asks for.
+    #[must_use]
+    pub fn fusing_on_gpu(self) -> Self {
+        Self {
+            fuses_on_gpu: true,
+            ..self
         }
     }
 
@@ -154,6 +165,11 @@ impl Ops {
     /// Whether `operator` takes its arm for GPUs.
     pub(crate) fn tuned_on_gpu(&self, operator: &'static str) -> bool {
         !self.on_cpu() && self.swap_in(operator)
+    }
+
+    /// The same for an arm that has yet to be timed on a card, and so must be asked for.
+    pub(crate) fn fused_on_gpu(&self, operator: &'static str) -> bool {
+        self.fuses_on_gpu && self.tuned_on_gpu(operator)
     }
 
     /// Whether this is the tuned implementation; if so, notes that `operator` ran.

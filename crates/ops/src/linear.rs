@@ -19,11 +19,17 @@ impl Ops {
         if self.tuned_on_cpu("linear") {
             return fused(x, weight, bias, Activation::None);
         }
-        if let Some(bias) = bias.clone().filter(|_| self.tuned_on_gpu("linear")) {
+        if let Some(bias) = bias.clone().filter(|_| self.fused_on_gpu("linear")) {
             return gpu::linear::linear(self.lowered(x), weight, bias, None);
         }
         let bias = bias.map(|bias| self.lowered(bias));
-        module::linear(self.lowered(x), self.lowered(weight).transpose(), bias)
+        let ([outputs, inputs], weight) = (weight.dims(), self.lowered(weight));
+        // Burn 0.22's fusion misreads the gradient of a transposed row, which then spoils the update.
+        let weight = match outputs {
+            1 => weight.reshape([inputs, 1]),
+            _ => weight.transpose(),
+        };
+        module::linear(self.lowered(x), weight, bias)
     }
 
     /// [`Ops::linear`], then ReLU, then dropout.
@@ -39,7 +45,7 @@ impl Ops {
         }
         if let Some(bias) = bias
             .clone()
-            .filter(|_| self.tuned_on_gpu("linear_relu_dropout"))
+            .filter(|_| self.fused_on_gpu("linear_relu_dropout"))
         {
             let relu = gpu::linear::Activation::Relu(self.next_mask(dropout));
             return gpu::linear::linear(self.lowered(x), weight, bias, Some(relu));
