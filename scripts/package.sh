@@ -19,24 +19,27 @@ stage=$(mktemp -d)
 trap 'rm -rf "$stage" "$archive.partial"' EXIT
 mkdir -p dist "$stage/$name/bin" "$stage/$name/scripts/peers"
 
+# Each workload is mostly Burn. Those in the bundle are links to one file, which tar stores once.
+strip -o "$stage/bundle" "$BURNMARK_BIN/burnmark-bundle"
 for main in crates/*/src/main.rs; do
     program=$(basename "${main%/src/main.rs}")
-    cp "$BURNMARK_BIN/$program" "$stage/$name/bin/"
-    strip "$stage/$name/bin/$program"
+    if grep -q "^$program = " crates/bundle/Cargo.toml; then
+        ln "$stage/bundle" "$stage/$name/bin/$program"
+    else
+        strip -o "$stage/$name/bin/$program" "$BURNMARK_BIN/$program"
+    fi
 done
 cp -R README.md docs bench-configs "$stage/$name/"
 cp scripts/smoke.sh "$stage/$name/scripts/"
 cp scripts/peers/*.py scripts/peers/requirements.txt "$stage/$name/scripts/peers/"
 
-# The workloads are mostly the same copy of Burn. One thread, and a dictionary larger than any of
-# them, let xz store it once.
-echo "compressing $(du -sh "$stage" | cut -f1), which takes some minutes" >&2
-tar -cf - -C "$stage" "$name" | xz --threads=1 --lzma2=preset=6,dict=192MiB >"$archive.partial"
+echo "compressing $(du -sh "$stage" | cut -f1), which takes a minute or two" >&2
+tar -cf - -C "$stage" "$name" | xz --threads=0 >"$archive.partial"
 
 bytes=$(wc -c <"$archive.partial")
 mv "$archive.partial" "$archive"
 echo "$archive: $((bytes >> 20)).$(((bytes * 10 >> 20) % 10)) MiB"
 if [ "$bytes" -ge $((limit_mib << 20)) ]; then
-    echo "error: that is over $limit_mib MiB; has a binary outgrown xz's dictionary?" >&2
+    echo "error: that is over $limit_mib MiB; add any new workload to crates/bundle" >&2
     exit 1
 fi
