@@ -121,7 +121,7 @@ impl Run<'_> {
     }
 
     pub(crate) fn meter(&self, name: &str, unit: &str) -> Meter {
-        let meter = Meter::new(name, unit).with_warmup(self.flags.warmup_steps.into());
+        let meter = Meter::new(name, unit).with_warmup(self.warmup_steps().into());
         meter.with_pipelining(self.flags.pipelined)
     }
 
@@ -131,7 +131,7 @@ impl Run<'_> {
         steps: &mut impl Steps,
     ) -> Result<()> {
         let bounds = self.flags.bounds();
-        let cold = u64::from(self.flags.warmup_steps.max(2));
+        let cold = u64::from(self.warmup_steps().max(2));
         let expected = bounds
             .steps
             .filter(|_| bounds.time.is_none())

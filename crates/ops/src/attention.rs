@@ -60,7 +60,7 @@ impl Ops {
         if self.tuned_on_cpu("attention") {
             return fused(inputs, options, self.next_mask(options.dropout));
         }
-        if inputs[0].is_autodiff() && self.fused_on_gpu("attention") {
+        if inputs[0].is_autodiff() && self.tuned_on_gpu("attention") {
             let ([query, key, value], mask) = (inputs, self.next_mask(options.dropout));
             let weights = gpu::softmax::attention_weights(
                 options.products(query, key),

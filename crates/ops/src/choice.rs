@@ -66,7 +66,6 @@ pub struct Ops {
     device: Device,
     implementation: Implementation,
     precision: Precision,
-    fuses_on_gpu: bool,
     dropout: Option<Seed>,
     masks_drawn: Cell<u64>,
     /// The tuned operators that ran, and whether each was measured on such a device. Clones share it.
@@ -79,7 +78,6 @@ impl Ops {
             device: device.clone().without_autodiff(),
             implementation,
             precision,
-            fuses_on_gpu: std::env::var_os("BURNMARK_GPU_FUSED").is_some_and(|value| value == "1"),
             dropout: None,
             masks_drawn: Cell::new(0),
             swapped: Arc::default(),
@@ -114,15 +112,6 @@ impl Ops {
         Self {
             dropout: None,
             ..self.clone()
-        }
-    }
-
-    /// With the GPU arms that `BURNMARK_GPU_FUSED=1` asks for.
-    #[must_use]
-    pub fn fusing_on_gpu(self) -> Self {
-        Self {
-            fuses_on_gpu: true,
-            ..self
         }
     }
 
@@ -167,18 +156,13 @@ impl Ops {
         !self.on_cpu() && self.swap_in(operator)
     }
 
-    /// The same for an arm that has yet to be timed on a card, and so must be asked for.
-    pub(crate) fn fused_on_gpu(&self, operator: &'static str) -> bool {
-        self.fuses_on_gpu && self.tuned_on_gpu(operator)
-    }
-
     /// Whether this is the tuned implementation; if so, notes that `operator` ran.
     pub(crate) fn swap_in(&self, operator: &'static str) -> bool {
         let tuned = self.implementation == Implementation::Tuned;
         if tuned {
-            // No GPU arm has been timed on a real card yet (docs/backends.md).
+            // The GPU arms have been timed through CUDA and Vulkan, but not Metal (docs/backends.md).
             let mut swapped = self.swapped.lock().unwrap_or_else(PoisonError::into_inner);
-            swapped.insert(operator, self.on_cpu());
+            swapped.insert(operator, self.on_cpu() || !cfg!(target_os = "macos"));
         }
         tuned
     }

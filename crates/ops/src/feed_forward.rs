@@ -20,7 +20,7 @@ impl Ops {
             return fused(x, weights, biases);
         }
         let ([up, down], [up_bias, down_bias]) = (weights, biases);
-        let hidden = match self.fused_on_gpu("feed_forward") {
+        let hidden = match self.tuned_on_gpu("feed_forward") {
             true => gpu::linear::linear(
                 self.lowered(x),
                 up,

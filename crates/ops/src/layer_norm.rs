@@ -17,7 +17,7 @@ impl Ops {
         epsilon: f64,
         dropout: f64,
     ) -> Tensor<2> {
-        if self.fused_on_gpu("add_norm") {
+        if self.tuned_on_gpu("add_norm") {
             let (terms, mask) = ([x, residual.cast(DType::F32)], self.next_mask(dropout));
             return gpu::add_norm::add_norm(terms, [weight, bias], epsilon as f32, mask);
         }

@@ -19,7 +19,7 @@ impl Ops {
         if self.tuned_on_cpu("linear") {
             return fused(x, weight, bias, Activation::None);
         }
-        if let Some(bias) = bias.clone().filter(|_| self.fused_on_gpu("linear")) {
+        if let Some(bias) = bias.clone().filter(|_| self.tuned_on_gpu("linear")) {
             return gpu::linear::linear(self.lowered(x), weight, bias, None);
         }
         let bias = bias.map(|bias| self.lowered(bias));
@@ -45,7 +45,7 @@ impl Ops {
         }
         if let Some(bias) = bias
             .clone()
-            .filter(|_| self.fused_on_gpu("linear_relu_dropout"))
+            .filter(|_| self.tuned_on_gpu("linear_relu_dropout"))
         {
             let relu = gpu::linear::Activation::Relu(self.next_mask(dropout));
             return gpu::linear::linear(self.lowered(x), weight, bias, Some(relu));

@@ -226,7 +226,7 @@ impl Gradients {
 
     /// The L2 norm over all of them, left on the device.
     pub fn norm(&self, ops: &Ops) -> Tensor<1> {
-        if ops.fused_on_gpu("gradient_norm") {
+        if ops.tuned_on_gpu("gradient_norm") {
             return gpu::update::norm(self.0.values().cloned().map(OnGpu::of_any).collect());
         }
         let sum_of_squares = |gradient: &DispatchTensor| {

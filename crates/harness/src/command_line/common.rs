@@ -53,7 +53,7 @@ pub struct CommonFlags {
     /// Stop after timing steps for this long
     #[arg(long, value_name = "S", value_parser = |text: &str| values::number(text, |value| value > 0.0 && value <= 1e7, "above 0 and at most 1e7"))]
     pub seconds: Option<f64>,
-    /// Steps to run before timing; the first two of each shape are never timed
+    /// Steps to run before timing, by default 6 on a GPU; the first two of each shape are never timed
     #[arg(long, value_name = "N", default_value = "2")]
     pub warmup_steps: u32,
     /// Wait for the device every ten steps, not after each; gives no percentiles

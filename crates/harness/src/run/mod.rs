@@ -25,6 +25,9 @@ use burnmark_ops::{Ops, Precision, runtime};
 use serde::Serialize;
 use std::{collections::BTreeSet, path::Path};
 
+/// On a card, Burn's fusion still compiles new kernels after a shape's second step.
+const GPU_WARMUP_STEPS: u32 = 6;
+
 pub struct Run<'a> {
     pub(crate) ledger: &'a mut Ledger,
     pub(crate) flags: &'a CommonFlags,
@@ -56,6 +59,7 @@ impl<'a> Run<'a> {
             uses_matrix_units: true,
         };
         run.set_setting("backend", run.backend());
+        run.set_setting("warmup_steps", run.warmup_steps());
         if run.opened.description.software {
             run.warn(Warning::new(
                 "this is a software adapter: its figures say nothing about any GPU",
@@ -87,6 +91,14 @@ impl<'a> Run<'a> {
                 "kernels were not tuned, so these timings are not the backend's best",
                 "unset BURNMARK_UNTUNED, which is meant for tests",
             ));
+        }
+    }
+
+    pub(crate) fn warmup_steps(&self) -> u32 {
+        let is_card = !self.ops.on_cpu() && !self.opened.description.software;
+        match is_card && !self.was_given("warmup_steps") {
+            true => GPU_WARMUP_STEPS,
+            false => self.flags.warmup_steps,
         }
     }
 

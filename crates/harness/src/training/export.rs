@@ -48,7 +48,7 @@ pub(super) fn write<W: Workload>(
     }
 
     let timed_steps = run.flags.bounds().steps.unwrap_or(MOST_STEPS);
-    let needed = (timed_steps + u64::from(run.flags.warmup_steps.max(2))).min(MOST_STEPS);
+    let needed = (timed_steps + u64::from(run.warmup_steps().max(2))).min(MOST_STEPS);
     let (mut arrays, mut steps, mut bytes) = (Arrays::new(), Vec::new(), 0);
     for (step, batches) in plan
         .endless(workload)

@@ -178,7 +178,12 @@ fn wgpu_trains_with_a_passed_check() {
             .unwrap()
             .contains_key("backward")
     );
-    assert!(!record.tuned_operators[0].measured);
+    assert!(
+        record
+            .tuned_operators
+            .iter()
+            .any(|it| it.name == "embedding")
+    );
 }
 
 #[test]

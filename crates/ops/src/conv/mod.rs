@@ -142,7 +142,7 @@ impl Ops {
         let options = ConvOptions::new([layer.stride; 2], [padding; 2], [1; 2], 1);
         let filters = self.lowered(layer.filters.val());
         let x = module::conv2d(x, filters, None, options);
-        if self.fused_on_gpu("norm_relu") {
+        if self.tuned_on_gpu("norm_relu") {
             return gpu::batch_norm::batch_norm(x, layer.norm, shortcut, has_relu);
         }
         let normalized = self.stock_norm(x.cast(DType::F32), layer.norm);

@@ -107,7 +107,7 @@ impl Optimizer {
         let on_device = || limit.map(|limit| Box::new(stock::clip_factor(&gradients, limit, ops)));
         let arm = if ops.on_cpu() && ops.swap_in(operator) {
             Arm::Cpu(limit.map_or(1.0, |limit| tuned::clip_factor(&gradients, limit)))
-        } else if !matches!(self.config.rule, Rule::Lamb { .. }) && ops.fused_on_gpu(operator) {
+        } else if !matches!(self.config.rule, Rule::Lamb { .. }) && ops.tuned_on_gpu(operator) {
             Arm::Gpu(
                 on_device()
                     .unwrap_or_else(|| Box::new(Tensor::ones([1], (ops.device(), DType::F32)))),

@@ -18,9 +18,8 @@ fn assert_arms_agree<const N: usize>(
     operator: impl Fn(&Ops, [Tensor<2>; N]) -> Tensor<2>,
 ) {
     let [on_gpu, on_cpu] = [crate::wgpu(), Device::flex()].map(|device| {
-        let ops = Ops::new(&device, Implementation::Tuned, Precision::F32)
-            .fusing_on_gpu()
-            .with_dropout(Seed::new(5));
+        let ops =
+            Ops::new(&device, Implementation::Tuned, Precision::F32).with_dropout(Seed::new(5));
         let device = device.autodiff();
         let inputs: [_; N] =
             std::array::from_fn(|index| random(index, shapes[index], &device).require_grad());

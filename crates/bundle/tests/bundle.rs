@@ -1,0 +1,30 @@
+//! The bundle under each name that the archive gives it.
+
+use std::{fs, os::unix::process::CommandExt, path::Path, process::Command};
+
+#[test]
+fn it_is_each_workload_that_it_lists_and_refuses_other_names() {
+    let run = |name: &str| {
+        let mut bundle = Command::new(env!("CARGO_BIN_EXE_burnmark-bundle"));
+        bundle
+            .arg0(format!("bin/{name}"))
+            .arg("--version")
+            .output()
+            .unwrap()
+    };
+    let manifest =
+        fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("Cargo.toml")).unwrap();
+    let names = Vec::from_iter(
+        manifest
+            .lines()
+            .filter_map(|line| Some(line.split_once(" = { path")?.0)),
+    );
+    assert!(names.contains(&"ncf"));
+    for name in names {
+        assert!(
+            run(name).stdout.starts_with(format!("{name} ").as_bytes()),
+            "{name}"
+        );
+    }
+    assert_eq!(run("other").status.code(), Some(2));
+}
