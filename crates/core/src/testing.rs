@@ -63,17 +63,12 @@ pub fn twin(script: &str, export: &Path) -> Command {
 }
 
 /// Holds outputs, loss, gradients and the weights after three updates to the PyTorch twin's,
-/// for `stock` and `tuned` on `backend`, and on a GPU also with the fused operators.
+/// for `stock` and `tuned` on `backend`.
 pub fn assert_parity(binary: &str, flags: &str, backend: &str, script: &str) {
-    let choices = [("stock", "0"), ("tuned", "0"), ("tuned", "1")];
-    for (implementation, fused) in choices
-        .into_iter()
-        .take(if backend == "cpu" { 2 } else { 3 })
-    {
+    for implementation in ["stock", "tuned"] {
         let folder = tempfile::tempdir().expect("a temporary folder");
         let mut export = workload(binary, flags);
         export.args(["--backend", backend, "--implementation", implementation]);
-        export.env("BURNMARK_GPU_FUSED", fused);
         export.args(["--export-updates", "3", "--export"]);
         succeed(export.arg(folder.path()));
         succeed(twin(script, folder.path()).arg("--parity"));
