@@ -33,7 +33,13 @@ fn project() -> TempDir {
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(path, text).unwrap();
     };
-    let vocabulary = format!("[PAD] [UNK] [CLS] [SEP] [MASK] {}", WORDS.join(" "));
+    // Synthetic text, on which the other programs try a model, needs more words than this corpus.
+    let spare = ('a'..='h').flat_map(|one| ('a'..='h').map(move |two| format!(" word{one}{two}")));
+    let vocabulary = format!(
+        "[PAD] [UNK] [CLS] [SEP] [MASK] {}{}",
+        WORDS.join(" "),
+        String::from_iter(spare)
+    );
     write("words/vocab.txt", vocabulary.replace(' ', "\n"));
     let documents =
         |sentences| WORDS.map(|word| format!("{word} {word} {word}\n").repeat(sentences));

@@ -17,6 +17,15 @@ pub(super) fn clip_factor(gradients: &Gradients, limit: f64, ops: &Ops) -> Tenso
     ((gradients.norm(ops) + CLIP_EPSILON).recip() * limit).clamp_max(1.0)
 }
 
+fn scaled<const D: usize>(gradient: Tensor<D>, factor: Tensor<1>) -> Tensor<D> {
+    let shape = gradient.dims();
+    if D > 1 && shape[0] == 1 {
+        // Burn 0.22's fusion spoils the update of a single row that a 1×1 tensor has multiplied.
+        return (gradient.flatten::<1>(0, D - 1) * factor).reshape(shape);
+    }
+    gradient * factor.unsqueeze()
+}
+
 pub(super) fn apply<const D: usize>(
     update: Update,
     weight: Tensor<D>,
@@ -25,7 +34,7 @@ pub(super) fn apply<const D: usize>(
     slots: Vec<Tensor<D>>,
 ) -> (Tensor<D>, Vec<Tensor<D>>) {
     if let Some(clip) = clip {
-        gradient = gradient * clip.unsqueeze();
+        gradient = scaled(gradient, clip);
     }
     let mut slots = slots.into_iter();
     let mut slot = || slots.next().expect("a tensor for each of the rule's slots");
