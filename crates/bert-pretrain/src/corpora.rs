@@ -11,6 +11,7 @@ use burnmark_data::{
     tokenizer::Tokenizer,
 };
 use burnmark_harness::{Run, training::Training};
+use std::ffi::OsStr;
 
 /// Some 10,000 sequences of 128.
 const BLOCK_BYTES: usize = 4 << 20;
@@ -93,7 +94,10 @@ impl Corpora {
         };
         let train = open(needs.training(), "train on", files.train)?;
         let held_out = open(needs.evaluation(), "score", files.held_out)?;
-        let mut corpora = Self::new("text", train, held_out);
+        let name = path
+            .file_name()
+            .map_or("text".into(), OsStr::to_string_lossy);
+        let mut corpora = Self::new(&name, train, held_out);
         corpora.description.eval_examples = needs.evaluation().then(|| corpora.scored().2 as u64);
         Ok(corpora)
     }
