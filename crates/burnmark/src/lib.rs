@@ -13,7 +13,8 @@ pub mod statistics;
 mod suite;
 pub mod table;
 pub mod twins;
-pub mod units;
+
+pub use burnmark_core::units;
 
 use burnmark_core::{Error, Result};
 use std::{

@@ -1,5 +1,6 @@
 //! Timing, latency, quality metrics and the record of a run. Nothing here needs a tensor.
 
+mod about;
 pub mod check;
 mod error;
 pub mod events;
@@ -14,5 +15,7 @@ pub mod step_table;
 #[doc(hidden)]
 pub mod testing;
 pub mod timing;
+pub mod units;
 
+pub use about::{About, Label};
 pub use error::{Error, ErrorKind, Result};

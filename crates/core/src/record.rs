@@ -3,10 +3,10 @@
 //! Unknown values are null, never zero. Readers accept unknown fields, and keep enumeration
 //! values that they do not know. docs/record.md describes each field.
 
-use crate::{Error, Result, files};
+use crate::{About, Error, Result, files};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use std::{collections::BTreeMap, path::Path};
+use std::{collections::BTreeMap, path::Path, sync::LazyLock};
 
 /// The version of the record's layout that this build writes.
 pub const SCHEMA: u32 = 1;
@@ -25,6 +25,9 @@ pub struct Record {
     pub started_at: String,
     /// The binary's name.
     pub workload: String,
+    /// Absent where the workload does not describe itself; [`Record::about`] serves either way.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub about: Option<About>,
     /// `tuned`, `stock`, or a twin: `pytorch`, `numpy`, `numba`.
     pub implementation: String,
     pub ranks: u32,
@@ -38,6 +41,9 @@ pub struct Record {
     /// The operators of ours that ran in place of Burn's.
     pub tuned_operators: Vec<TunedOperator>,
     pub measurements: Vec<Measurement>,
+    /// From `--profile-ops`. A measurement's rows add up to its profiled step.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub operator_profile: Vec<OperatorTime>,
     pub evaluations: Vec<Evaluation>,
     pub best: Option<Evaluation>,
     pub target: Option<Target>,
@@ -143,7 +149,7 @@ impl Data {
 #[serde(default)]
 pub struct TunedOperator {
     pub name: String,
-    /// False where it was chosen by reasoning and has not been timed on such a device.
+    /// Whether this run timed it against Burn's own, on its device.
     pub measured: bool,
 }
 
@@ -181,6 +187,44 @@ pub struct Measurement {
     /// Each rank's own figures, where there are several. Work and rates above are their total.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub by_rank: Vec<RankFigures>,
+    /// On a GPU only.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub counts: Option<Counts>,
+}
+
+/// What one step asks of a GPU. These are no speed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Counts {
+    pub launches: Option<u64>,
+    pub uploaded_bytes: Option<u64>,
+    pub allocated_bytes: Option<u64>,
+    /// The times that the host waited for the device.
+    pub waits: Option<u64>,
+}
+
+/// An operator's share of one phase of a step.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct OperatorTime {
+    /// The name of the measurement whose step this is.
+    pub measurement: String,
+    /// `other` for the time outside every operator.
+    pub name: String,
+    pub phase: String,
+    pub calls: u64,
+    pub ms: f64,
+    /// The GPU kernels that it launched, with their time on the device.
+    pub kernels: Vec<KernelTime>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct KernelTime {
+    pub name: String,
+    pub calls: u64,
+    /// Null where the device gives no timestamps.
+    pub ms: Option<f64>,
 }
 
 /// One rank's part in a measurement. Times and bytes are totals over its `steps`.
@@ -310,6 +354,12 @@ impl Warning {
 }
 
 impl Record {
+    /// Who its workload is.
+    pub fn about(&self) -> &About {
+        static ASSUMED: LazyLock<About> = LazyLock::new(About::assumed);
+        self.about.as_ref().unwrap_or(&ASSUMED)
+    }
+
     /// Reads a `record.json` of this schema or an earlier one.
     pub fn read(path: &Path) -> Result<Self> {
         let damaged = |cause: &dyn std::fmt::Display| {

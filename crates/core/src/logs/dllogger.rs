@@ -1,7 +1,7 @@
 //! `dllogger.json`: the JSON stream of <https://github.com/NVIDIA/dllogger>.
 
 use super::{Encoder, Moment, json_line};
-use crate::{events::Event, record::Record};
+use crate::{About, events::Event, metrics::Direction, record::Record};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 use std::{
@@ -15,6 +15,7 @@ pub(super) struct Lines {
     described: HashSet<String>,
     /// The unit of the current measurement's throughput.
     rate: String,
+    about: About,
 }
 
 #[derive(Serialize)]
@@ -39,6 +40,7 @@ struct Metric {
     value: Option<f64>,
     unit: Option<String>,
     stage: &'static str,
+    direction: Direction,
 }
 
 impl Metric {
@@ -49,16 +51,27 @@ impl Metric {
             value,
             unit: unit.map(String::from),
             stage: if scope == "train" { "TRAIN" } else { "VAL" },
+            direction: match unit {
+                Some(unit) if unit.ends_with("/s") => Direction::Higher,
+                // A time, or a step's loss.
+                _ => Direction::Lower,
+            },
+        }
+    }
+
+    fn of_quality(scope: &str, (name, &value): (&String, &Option<f64>), about: &About) -> Self {
+        Self {
+            stage: "VAL",
+            direction: about.metric(name).direction,
+            ..Self::new(scope, name, value, None)
         }
     }
 
     fn metadata(&self) -> Value {
-        let is_time = matches!(self.unit.as_deref(), Some("s" | "ms"));
-        let lower_is_better = is_time || self.name.ends_with("loss");
         json!({
             "unit": self.unit,
             "format": if self.unit.is_some() { ":.2f" } else { ":.4f" },
-            "GOAL": if lower_is_better { "MINIMIZE" } else { "MAXIMIZE" },
+            "GOAL": if self.direction == Direction::Lower { "MINIMIZE" } else { "MAXIMIZE" },
             "STAGE": self.stage,
         })
     }
@@ -70,7 +83,10 @@ impl Encoder for Lines {
         let log = |step: Value, data| Body::Log { step, data };
         let mut data = Map::new();
         let (step, metrics) = match event {
-            Event::Started(record) => return write(log("ENVIRONMENT".into(), machine(record))),
+            Event::Started(record) => {
+                self.about = record.about().clone();
+                return write(log("ENVIRONMENT".into(), machine(record)));
+            }
             Event::Prepared(record) => {
                 return write(log("PARAMETER".into(), json!(record.settings)));
             }
@@ -96,10 +112,7 @@ impl Encoder for Lines {
             }
             Event::Evaluated(evaluation) => {
                 let metrics = evaluation.metrics.iter();
-                let metric = |(name, &value): (&String, _)| Metric {
-                    stage: "VAL",
-                    ..Metric::new(&evaluation.split, name, value, None)
-                };
+                let metric = |entry| Metric::of_quality(&evaluation.split, entry, &self.about);
                 let step = json!([evaluation.epoch, evaluation.update]);
                 (step, metrics.map(metric).collect())
             }
@@ -159,7 +172,7 @@ fn summary(record: &Record) -> Vec<Metric> {
         }
     }
     let best = record.best.iter().flat_map(|best| &best.metrics);
-    metrics.extend(best.map(|(name, &value)| Metric::new("best", name, value, None)));
+    metrics.extend(best.map(|entry| Metric::of_quality("best", entry, record.about())));
     if let Some(target) = &record.target {
         metrics.push(Metric::new(
             "train",

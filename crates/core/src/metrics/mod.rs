@@ -1,8 +1,11 @@
-//! Quality metrics, on a scale to 1.
+//! Quality metrics.
 
 pub mod classification;
 pub mod correlation;
+mod declared;
 pub mod ranking;
+
+pub use declared::{Direction, Metric};
 
 use crate::record::Metrics;
 
