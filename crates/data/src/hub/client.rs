@@ -114,7 +114,11 @@ impl Client<'_> {
 
     fn request(&self, method: Method, url: &str, redirects: u32) -> Result<Response<Body>> {
         let timeout = Some(self.settings.timeout);
-        let certificates = TlsConfig::builder().root_certs(RootCerts::PlatformVerifier);
+        #[allow(deprecated, reason = "it lacks only post-quantum key exchange")]
+        let cryptography = rustls::crypto::ring::default_provider();
+        let certificates = TlsConfig::builder()
+            .root_certs(RootCerts::PlatformVerifier)
+            .unversioned_rustls_crypto_provider(cryptography.into());
         let config = Agent::config_builder()
             .tls_config(certificates.build())
             .user_agent(concat!("burnmark/", env!("CARGO_PKG_VERSION")))
