@@ -1,6 +1,8 @@
 //! Small files, written so that a crash leaves the old content or the new, never half.
 
 use crate::{Error, Result};
+use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
 use std::{
     fs::{self, File},
     io::{self, BufWriter, Read, Write},
@@ -41,7 +43,30 @@ pub fn replace_file(path: &Path, create: impl FnOnce(&Path) -> io::Result<()>) -
     })
 }
 
-/// Reads a settings file of at most 1 MiB: UTF-8, UTF-16 with a byte-order mark, or Windows-1252.
+/// The encoding of text that has no byte-order mark.
+pub fn guess_encoding(bytes: &[u8]) -> &'static Encoding {
+    // The detector knows no UTF-16, and one broken character would turn it away from UTF-8.
+    let (mut whole, mut broken) = (0, 0);
+    for chunk in bytes.utf8_chunks() {
+        whole += chunk.valid().bytes().filter(|&byte| byte >= 0xC0).count();
+        broken += usize::from(!chunk.invalid().is_empty());
+    }
+    match bytes {
+        [_, 0, ..] | [_, _, _, 0, ..] => UTF_16LE,
+        [0, ..] | [_, _, 0, ..] => UTF_16BE,
+        _ if whole >= broken => UTF_8,
+        // It also takes the lone dashes of tokenised English for Russian words.
+        _ if broken < bytes.len() / 10 => WINDOWS_1252,
+        _ => {
+            let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
+            detector.feed(bytes, true);
+            // A few accents cannot tell the Latin code pages apart, so the Western one is favoured.
+            detector.guess(Some(b"uk"), Utf8Detection::Deny)
+        }
+    }
+}
+
+/// Reads a settings file of at most 1 MiB, in any encoding.
 pub fn read_settings_text(path: &Path) -> Result<String> {
     const LIMIT: u64 = 1 << 20;
     let mut bytes = Vec::new();
@@ -54,10 +79,7 @@ pub fn read_settings_text(path: &Path) -> Result<String> {
             "over 1 MiB, so no settings file; check the path",
         ));
     }
-    Ok(match encoding_rs::UTF_8.decode(&bytes) {
-        (text, _, false) => text.into_owned(),
-        _ => encoding_rs::WINDOWS_1252.decode(&bytes).0.into_owned(),
-    })
+    Ok(guess_encoding(&bytes).decode(&bytes).0.into_owned())
 }
 
 /// Reads a JSON settings file, in the encodings and within the limit of [`read_settings_text`].

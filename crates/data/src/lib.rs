@@ -1,7 +1,6 @@
 //! Readers for the data sets that the workloads use.
 
 pub mod corpus;
-mod fields;
 pub mod fingerprint;
 pub mod glue;
 pub mod hub;
@@ -9,5 +8,6 @@ pub mod images;
 mod json;
 pub mod ratings;
 pub mod squad;
+mod table;
 pub mod text;
 pub mod tokenizer;

@@ -1,9 +1,10 @@
 //! The one reader behind every text format. It streams, and reads a file the same however it was
-//! saved: UTF-8, UTF-16 or Windows-1252, with or without a byte-order mark, with any line ends.
+//! saved: in any encoding, with or without a byte-order mark, with any line ends.
 
-use burnmark_core::{Error, Result, record::Warning};
-use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
+use burnmark_core::{Error, Result, files::guess_encoding, record::Warning};
+use encoding_rs::{Encoding, UTF_8};
 use encoding_rs_io::DecodeReaderBytesBuilder;
+use indicatif::HumanBytes;
 use std::{
     fmt::Display,
     fs::{self, File},
@@ -18,8 +19,23 @@ pub const GIB: u64 = 1 << 30;
 const LINE_LIMIT: u64 = 16 * MIB;
 /// How much of a file's beginning decides its encoding.
 const SAMPLE_BYTES: u64 = MIB;
-/// How far down a table may begin, below titles and export details.
-const HEAD_LINES: usize = 30;
+/// How files begin that are often given in place of text.
+const NOT_TEXT: [(&[u8], &str); 5] = [
+    (
+        b"PK\x03\x04",
+        "this is a zip archive or a spreadsheet; unpack it, or save it as text",
+    ),
+    (
+        b"\x1F\x8B",
+        "this file is compressed; unpack it with gunzip",
+    ),
+    (
+        b"version https://git-lfs",
+        "this is a Git LFS pointer; fetch the file with `git lfs pull`",
+    ),
+    (b"\xFF\xFE\0\0", "this file is UTF-32; save it as UTF-8"),
+    (b"\0\0\xFE\xFF", "this file is UTF-32; save it as UTF-8"),
+];
 
 /// One line, without its line end.
 #[derive(Clone, Copy, Debug)]
@@ -32,8 +48,7 @@ pub struct Line<'a> {
 
 impl Line<'_> {
     pub fn is_blank(&self) -> bool {
-        // DOS programs end a file with Ctrl-Z.
-        self.text.chars().all(|c| c.is_whitespace() || c == '\x1A')
+        is_blank(self.text)
     }
 
     /// An error that names the file and this line.
@@ -42,21 +57,17 @@ impl Line<'_> {
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Decoding {
-    /// A byte-order mark or UTF-16 settles it, so other bytes are damage.
-    Unicode,
-    /// Lines are UTF-8 where they can be: a Windows-1252 file may begin with plain ASCII.
-    Likely,
-    Windows1252,
+pub(crate) fn is_blank(text: &str) -> bool {
+    // DOS programs end a file with Ctrl-Z.
+    text.chars().all(|c| c.is_whitespace() || c == '\x1A')
 }
 
 /// A text file, read line by line.
 pub struct Lines {
     path: PathBuf,
     source: BufReader<Box<dyn Read + Send>>,
-    decoding: Decoding,
-    read_as_windows_1252: bool,
+    /// The encoding, where it is not Unicode and so had to be guessed.
+    guessed: Option<&'static Encoding>,
     line: String,
     number: u64,
     after_carriage_return: bool,
@@ -78,27 +89,32 @@ impl Lines {
         let mut sample = Vec::new();
         let mut beginning = (&mut file).take(SAMPLE_BYTES);
         beginning.read_to_end(&mut sample).map_err(failed)?;
-        let (encoding, mark_length, decoding) =
-            detect_encoding(&sample).map_err(|cause| Error::input(path, cause))?;
-        sample.drain(..mark_length);
+        if let Some((_, cause)) = NOT_TEXT.iter().find(|(start, _)| sample.starts_with(start)) {
+            return Err(Error::input(path, cause));
+        }
+        // The sample may end inside a character.
+        let end = sample.iter().rposition(u8::is_ascii).map_or(0, |at| at + 1);
+        let marked = Encoding::for_bom(&sample).map(|(encoding, _)| encoding);
+        let encoding = marked.unwrap_or_else(|| guess_encoding(&sample[..end]));
+        if encoding.is_ascii_compatible() && sample.iter().take(4096).any(|&byte| byte == 0) {
+            let cause = "this is not a text file; export the data as UTF-8 text";
+            return Err(Error::input(path, cause));
+        }
 
         let rest = Bounded {
             file,
             left: limit.saturating_sub(sample.len() as u64),
             limit,
         };
-        let bytes = Cursor::new(sample).chain(rest);
-        let source: Box<dyn Read + Send> = if encoding == UTF_8 {
-            Box::new(bytes)
-        } else {
-            let mut decoder = DecodeReaderBytesBuilder::new();
-            Box::new(decoder.encoding(Some(encoding)).build(bytes))
-        };
+        let source = DecodeReaderBytesBuilder::new()
+            .encoding(Some(encoding).filter(|&encoding| encoding != UTF_8))
+            .utf8_passthru(true)
+            .strip_bom(true)
+            .build(Cursor::new(sample).chain(rest));
         Ok(Self {
             path: path.to_owned(),
-            source: BufReader::with_capacity(1 << 16, source),
-            decoding,
-            read_as_windows_1252: false,
+            source: BufReader::with_capacity(1 << 16, Box::new(source)),
+            guessed: Some(encoding).filter(|it| it.output_encoding() != UTF_8),
             line: String::new(),
             number: 0,
             after_carriage_return: false,
@@ -125,26 +141,14 @@ impl Lines {
         Ok(self.advance()?.then(|| self.current()))
     }
 
-    /// The first lines that are not blank, with their numbers: a table's title, header and first rows.
-    pub(crate) fn head(&mut self) -> Result<Vec<(u64, String)>> {
-        let mut head = Vec::new();
-        while head.len() < HEAD_LINES
-            && let Some(line) = self.next_line()?
-        {
-            head.push((line.number, line.text.to_owned()));
-        }
-        Ok(head)
-    }
-
     /// Says so if the encoding had to be guessed for the lines read so far.
     pub fn warning(&self) -> Option<Warning> {
-        self.read_as_windows_1252.then(|| {
-            let name = file_name(&self.path);
-            Warning::new(
-                format!("{name} is not UTF-8 and was read as Windows-1252"),
-                "if it has another encoding, save it as UTF-8",
-            )
-        })
+        let name = file_name(&self.path);
+        let encoding = self.guessed?.name().replace("windows", "Windows");
+        Some(Warning::new(
+            format!("{name} is not UTF-8 and was read as {encoding}"),
+            "if it has another encoding, save it as UTF-8",
+        ))
     }
 
     fn current(&self) -> Line<'_> {
@@ -162,7 +166,7 @@ impl Lines {
             return Ok(false);
         }
         self.number += 1;
-        self.line = self.decode(bytes)?;
+        self.line = String::from_utf8(bytes).or_else(|line| self.decode_late(line.as_bytes()))?;
         Ok(true)
     }
 
@@ -187,7 +191,7 @@ impl Lines {
 
             let fault = |cause: &str| Err(Error::input_at(&self.path, self.number + 1, cause));
             if bytes.len() as u64 > self.line_limit {
-                let limit = size(self.line_limit);
+                let limit = HumanBytes(self.line_limit);
                 return fault(&format!("the line is over {limit}; split it"));
             }
             match ending {
@@ -201,26 +205,14 @@ impl Lines {
         }
     }
 
-    fn decode(&mut self, bytes: Vec<u8>) -> Result<String> {
-        let bytes = if self.decoding == Decoding::Windows1252 && !bytes.is_ascii() {
-            bytes
-        } else {
-            match String::from_utf8(bytes) {
-                Ok(text) => return Ok(text),
-                Err(invalid) => invalid.into_bytes(),
-            }
-        };
-        let damaged = match self.decoding {
-            Decoding::Unicode => true,
-            Decoding::Likely => !looks_like_windows_1252(&bytes),
-            Decoding::Windows1252 => false,
-        };
-        if damaged {
-            let cause = "damaged UTF-8; retype the broken character, or fetch the file again";
-            return Err(Error::input_at(&self.path, self.number, cause));
-        }
-        self.read_as_windows_1252 = true;
-        Ok(WINDOWS_1252.decode_without_bom_handling(&bytes).0.into())
+    /// A file in another encoding may begin with more plain ASCII than the sample holds.
+    fn decode_late(&mut self, line: &[u8]) -> Result<String> {
+        let encoding = guess_encoding(line);
+        self.guessed = Some(encoding);
+        let text = encoding.decode_without_bom_handling_and_without_replacement(line);
+        let cause = "damaged UTF-8; retype the broken character, or fetch the file again";
+        text.map(String::from)
+            .ok_or_else(|| self.current().error(cause))
     }
 }
 
@@ -250,7 +242,7 @@ pub(crate) fn list_folder(folder: &Path) -> Result<Vec<PathBuf>> {
 }
 
 /// A path's last part, which is all that a record may hold of it.
-pub(crate) fn file_name(path: &Path) -> String {
+pub fn file_name(path: &Path) -> String {
     let name = path.file_name().unwrap_or(path.as_os_str());
     name.to_string_lossy().into_owned()
 }
@@ -267,56 +259,6 @@ pub(crate) fn quoted(value: &str) -> String {
     let shown: String = value.chars().take(SHOWN).collect();
     let more = if shown.len() < value.len() { "…" } else { "" };
     format!("{shown:?}{more}")
-}
-
-/// The encoding to transcode from, the length of the byte-order mark, and how to read lines.
-fn detect_encoding(sample: &[u8]) -> Result<(&'static Encoding, usize, Decoding), &'static str> {
-    if sample.starts_with(b"PK\x03\x04") {
-        return Err("this is a zip archive or a spreadsheet; unpack it, or save it as text");
-    }
-    if sample.starts_with(b"\x1F\x8B") {
-        return Err("this file is compressed; unpack it with gunzip");
-    }
-    if sample.starts_with(b"version https://git-lfs") {
-        return Err("this is a Git LFS pointer; fetch the file with `git lfs pull`");
-    }
-    if sample.starts_with(b"\xFF\xFE\0\0") || sample.starts_with(b"\0\0\xFE\xFF") {
-        return Err("this file is UTF-32; save it as UTF-8");
-    }
-    if let Some((encoding, mark_length)) = Encoding::for_bom(sample) {
-        return Ok((encoding, mark_length, Decoding::Unicode));
-    }
-    // Without a mark, UTF-16 shows in the zero high bytes of its ASCII characters.
-    let start = &sample[..sample.len().min(4096)];
-    let zeros = |first| (start.iter().skip(first).step_by(2).filter(|&&b| b == 0)).count();
-    let (even, odd) = (zeros(0), zeros(1));
-    let utf_16 = |high: usize, low: usize| high > start.len() / 8 && high > low * 8;
-    match () {
-        () if utf_16(odd, even) => Ok((UTF_16LE, 0, Decoding::Unicode)),
-        () if utf_16(even, odd) => Ok((UTF_16BE, 0, Decoding::Unicode)),
-        () if even + odd > 0 => Err("this is not a text file; export the data as UTF-8 text"),
-        () => {
-            // The sample may end inside a character.
-            let end = sample.iter().rposition(u8::is_ascii).unwrap_or(0);
-            let legacy = looks_like_windows_1252(&sample[..end]);
-            let decoding = if legacy {
-                Decoding::Windows1252
-            } else {
-                Decoding::Likely
-            };
-            Ok((UTF_8, 0, decoding))
-        }
-    }
-}
-
-/// Whether bytes that cannot be UTF-8 outnumber the multi-byte characters that can.
-fn looks_like_windows_1252(bytes: &[u8]) -> bool {
-    let (mut valid, mut invalid) = (0, 0);
-    for chunk in bytes.utf8_chunks() {
-        valid += chunk.valid().bytes().filter(|&b| b >= 0xC0).count();
-        invalid += usize::from(!chunk.invalid().is_empty());
-    }
-    invalid > valid
 }
 
 /// Holds pipes, whose size is not known beforehand, to the limit too.
@@ -336,12 +278,8 @@ impl Read for Bounded {
 }
 
 fn too_large(limit: u64) -> String {
-    let limit = size(limit);
+    let limit = HumanBytes(limit);
     format!("the file is over the limit of {limit} for its format; use a part of it")
-}
-
-fn size(bytes: u64) -> indicatif::HumanBytes {
-    indicatif::HumanBytes(bytes)
 }
 
 fn unreadable(path: &Path, cause: &io::Error) -> Error {

@@ -7,8 +7,8 @@ mod task;
 pub use task::Task;
 
 use crate::{
-    fields::plain_name,
     fingerprint::Fingerprint,
+    table::plain_name,
     text::{file_name, list_folder},
     tokenizer::{Sequence, Tokenizer},
 };

@@ -2,19 +2,23 @@
 
 use super::{Example, Split, Task};
 use crate::{
-    fields::{self, Fields, Separator, plain_name},
-    text::{GIB, Lines, file_name, quoted},
+    table::{self, Quotes, Row, Separator, Table, plain_name},
+    text::{GIB, file_name, quoted},
 };
 use burnmark_core::{Error, Result, record::Warning};
 use std::path::Path;
 
 /// MNLI's training file, the largest, is 0.4 GiB.
 const FILE_LIMIT: u64 = 2 * GIB;
+/// Between tabs a quote is an ordinary character. A spreadsheet may have saved the file as CSV.
+const WAYS: [(Separator, Quotes); 3] = [
+    (Separator::Tab, Quotes::Ordinary),
+    (Separator::Comma, Quotes::Doubled),
+    (Separator::Semicolon, Quotes::Doubled),
+];
 
 /// Where a row holds what.
 struct Columns {
-    /// A tab, unless a spreadsheet saved the file as CSV.
-    separator: u8,
     texts: Vec<usize>,
     label: Option<usize>,
     index: Option<usize>,
@@ -23,31 +27,28 @@ struct Columns {
 }
 
 impl Columns {
-    fn from_header(task: Task, line: &str) -> Option<Self> {
-        [b'\t', b',', b';'].into_iter().find_map(|separator| {
-            let names: Vec<String> =
-                (cells(line, separator)?.iter().map(|c| plain_name(c))).collect();
-            let column = |name: &str| names.iter().position(|other| *other == plain_name(name));
-            let texts = task.texts.iter().map(|(name, _)| column(name));
-            Some(Self {
-                separator,
-                texts: texts.collect::<Option<_>>()?,
-                label: column(task.label.0).or_else(|| column("label")),
-                index: ["index", "id", "idx"].into_iter().find_map(column),
-                width: used_width(&names),
-                has_header: true,
-            })
+    fn from_header(task: Task, header: &Row) -> Option<Self> {
+        let names: Vec<String> = header.iter().map(plain_name).collect();
+        let column = |name: &str| names.iter().position(|other| *other == plain_name(name));
+        let texts = task.texts.iter().map(|(name, _)| column(name));
+        Some(Self {
+            texts: texts.collect::<Option<_>>()?,
+            label: column(task.label.0).or_else(|| column("label")),
+            index: ["index", "id", "idx"].into_iter().find_map(column),
+            width: names.len(),
+            has_header: true,
         })
     }
 
     /// The official layout of a labelled file, as wide as its first row.
-    fn by_position(task: Task, first_row: &str) -> Self {
+    fn by_position(task: Task, first_row: &Row) -> Self {
         let texts: Vec<usize> = task.texts.iter().map(|&(_, column)| column).collect();
         let after_texts = texts[texts.len() - 1] + 1;
-        let found = cells(first_row, b'\t').map_or(0, |cells| used_width(&cells));
-        let label = task.label.1.unwrap_or(found.max(after_texts + 1) - 1);
+        let label = task
+            .label
+            .1
+            .unwrap_or(first_row.len().max(after_texts + 1) - 1);
         Self {
-            separator: b'\t',
             texts,
             label: Some(label),
             index: None,
@@ -56,60 +57,35 @@ impl Columns {
         }
     }
 
-    /// The row's example, or nothing for a row of empty cells. `number` counts examples from 0.
-    fn example(&self, task: Task, row: &str, number: usize) -> Result<Option<Example>, String> {
-        let mut cells = cells(row, self.separator)
-            .ok_or("a quote is never closed; keep each example on one line")?;
-        let (used, width) = (used_width(&cells), self.width);
-        if used == 0 {
-            return Ok(None);
-        }
+    /// The row's example. `number` counts examples from 0.
+    fn example(&self, task: Task, row: &Row, number: usize) -> Result<Example, String> {
+        let (used, width) = (row.len(), self.width);
         if used > width {
             return Err(format!(
                 "{used} fields where {width} were expected; check --task, \
                  and that no text holds the separator"
             ));
         }
-        if self.separator != b'\t' {
-            cells.resize(width, String::new());
-        }
         let needed = self.texts.iter().chain(&self.label).chain(&self.index);
-        if needed.max().is_some_and(|&last| last >= cells.len()) {
+        let found = row.len_with_padding();
+        if row.separator == Separator::Tab && needed.max().is_some_and(|&last| last >= found) {
             return Err(format!(
-                "{} of the {width} tab-separated fields of {task}; complete or remove the row, \
-                 or check --task",
-                cells.len()
+                "{found} of the {width} tab-separated fields of {task}; complete or remove the \
+                 row, or check --task"
             ));
         }
-        let label = self.label.map(|column| label(task, &cells[column]));
-        Ok(Some(Example {
-            index: self
-                .index
-                .map_or_else(|| number.to_string(), |at| cells[at].clone()),
-            texts: self.texts.iter().map(|&at| cells[at].clone()).collect(),
+        let label = self.label.map(|column| label(task, row.get(column)));
+        Ok(Example {
+            index: (self.index).map_or_else(|| number.to_string(), |at| row.get(at).into()),
+            texts: self.texts.iter().map(|&at| row.get(at).into()).collect(),
             label: label.transpose()?,
-        }))
+        })
     }
-}
-
-/// Between tabs a quote is an ordinary character. `None` if a CSV row leaves one open.
-fn cells(row: &str, separator: u8) -> Option<Vec<String>> {
-    if separator == b'\t' {
-        return Some(row.split('\t').map(|cell| cell.trim().to_owned()).collect());
-    }
-    let mut fields = Fields::default();
-    let complete = fields.split(row, Separator::Byte(separator));
-    complete.then(|| fields.iter().map(str::to_owned).collect())
-}
-
-fn used_width(cells: &[String]) -> usize {
-    let last = cells.iter().rposition(|cell| !cell.is_empty());
-    last.map_or(0, |last| last + 1)
 }
 
 fn label(task: Task, cell: &str) -> Result<f32, String> {
     let text = cell.trim_matches('"');
-    let number = fields::number(text);
+    let number = table::number(text);
     if task.is_regression() {
         let score = number.map(|score| score as f32);
         let score = score.filter(|score| (0.0..=Task::TOP_SCORE).contains(score));
@@ -120,7 +96,7 @@ fn label(task: Task, cell: &str) -> Result<f32, String> {
             )
         });
     }
-    let matches = |class: &&str| match fields::number(class) {
+    let matches = |class: &&str| match table::number(class) {
         Some(value) => number == Some(value),
         None => plain_name(class) == plain_name(text),
     };
@@ -135,58 +111,49 @@ fn label(task: Task, cell: &str) -> Result<f32, String> {
 }
 
 pub(super) fn read(task: Task, path: &Path) -> Result<Split> {
-    let mut lines = Lines::open(path, FILE_LIMIT)?;
-    let head = lines.head()?;
-    let Some((_, first_line)) = head.first() else {
+    let mut table = Table::open(path, FILE_LIMIT)?;
+    let head = table.head(WAYS);
+    let Some(top) = head.first() else {
         return Err(Error::input(path, "the file is empty; fetch it again"));
     };
     // A title has no tabs between words, so a header is not sought below a row of data.
-    let is_row = |line: &str| {
-        cells(line, b'\t').is_some_and(|cells| {
-            let columns = Columns::by_position(task, line);
-            used_width(&cells) > 1 && columns.example(task, line, 0).is_ok()
-        })
+    let is_row = |row: &Row| {
+        let columns = Columns::by_position(task, row);
+        row.separator == Separator::Tab && row.len() > 1 && columns.example(task, row, 0).is_ok()
     };
-    let mut above_rows = head
-        .iter()
-        .take_while(|(_, line)| !is_row(line))
-        .enumerate();
-    let header =
-        above_rows.find_map(|(at, (_, line))| Some((Columns::from_header(task, line)?, at)));
-    let (columns, start) = header.unwrap_or_else(|| (Columns::by_position(task, first_line), 0));
+    let mut above_rows = head.iter().take_while(|row| !is_row(row));
+    let header = above_rows.find_map(|row| Some((Columns::from_header(task, row)?, row)));
+    let (columns, first) = header.unwrap_or_else(|| (Columns::by_position(task, top), top));
+    let quotes = match first.separator {
+        Separator::Tab => Quotes::Ordinary,
+        _ => Quotes::Doubled,
+    };
+    table.begin(first, columns.has_header, quotes);
 
-    let mut examples = Vec::new();
-    let mut take = |number: u64, row: &str| {
-        let example = columns
-            .example(task, row, examples.len())
-            .map_err(|mut cause| {
-                if !columns.has_header && examples.is_empty() {
-                    let names: Vec<&str> = task.texts.iter().map(|&(name, _)| name).collect();
-                    let (texts, label) = (names.join(", "), task.label.0);
-                    cause += &format!(" (a header must name {texts} and {label})");
-                }
-                Error::input_at(path, number, cause)
-            });
-        example.map(|example| examples.extend(example))
-    };
-    for (number, row) in &head[start + usize::from(columns.has_header)..] {
-        take(*number, row)?;
-    }
-    while let Some(line) = lines.next_line()? {
-        take(line.number, line.text)?;
+    let (mut examples, mut row) = (Vec::new(), Row::default());
+    while table.read(&mut row)? {
+        let example = columns.example(task, &row, examples.len());
+        examples.push(example.map_err(|mut cause| {
+            if !columns.has_header && examples.is_empty() {
+                let names: Vec<&str> = task.texts.iter().map(|&(name, _)| name).collect();
+                let (texts, label) = (names.join(", "), task.label.0);
+                cause += &format!(" (a header must name {texts} and {label})");
+            }
+            table.error(row.number, cause)
+        })?);
     }
     if examples.is_empty() {
         let cause = "there are no examples below the header; fetch the file again";
         return Err(Error::input(path, cause));
     }
 
-    let mut warnings = Vec::from_iter(lines.warning());
-    if start > 0 {
+    let mut warnings = Vec::from_iter(table.warning());
+    if first.number > top.number {
         warnings.push(Warning::new(
             format!(
                 "{}: the text above line {} was taken for a title",
                 file_name(path),
-                head[start].0
+                first.number
             ),
             "remove it, or move any examples in it below the header",
         ));

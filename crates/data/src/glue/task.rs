@@ -1,6 +1,6 @@
 //! The nine tasks: their official layouts, labels and metrics (Wang et al. 2019).
 
-use crate::fields::plain_name;
+use crate::table::plain_name;
 use burnmark_core::{
     metrics::{
         classification::{Confusion, cross_entropy, likeliest},

@@ -1,7 +1,7 @@
 //! The file behind `--classes`: class folders' names, in the order of their numbers.
 
 use crate::{
-    fields::{Fields, Separator, plain_name},
+    table::{Quotes, Separator, Splitter, plain_name},
     text::{self, MIB, quoted},
 };
 use burnmark_core::{Error, Result};
@@ -59,7 +59,7 @@ pub(super) fn composed(text: String) -> String {
 
 fn from_lines(path: &Path, text: &str, is_folder: impl Fn(&str) -> bool) -> Result<Vec<String>> {
     let mut names: Vec<String> = Vec::new();
-    let mut fields = Fields::default();
+    let mut splitters = Separator::ALL.map(|separator| Splitter::new(separator, Quotes::Doubled));
     // Where `dog` has a line to itself, `hot dog` is another class and not a row about dogs.
     let whole: HashSet<&str> = text.lines().map(str::trim).collect();
     for (line, number) in text.lines().map(str::trim).zip(1..) {
@@ -68,11 +68,9 @@ fn from_lines(path: &Path, text: &str, is_folder: impl Fn(&str) -> bool) -> Resu
             if line.starts_with('#') || plain_name(line).is_empty() {
                 continue;
             }
-            for separator in Separator::ALL {
-                if fields.split(line, separator) {
-                    let parts = fields.iter().filter(|part| !whole.contains(part));
-                    cells.extend(parts.map(str::to_owned));
-                }
+            for row in splitters.iter_mut().filter_map(|it| it.row(number, line)) {
+                let parts = row.iter().filter(|part| !whole.contains(part));
+                cells.extend(parts.map(str::to_owned));
             }
         }
         let folder = cells.iter().find(|cell| is_folder(cell));

@@ -1,6 +1,6 @@
 //! Finding a ratings file's separator and columns from its first lines.
 
-use crate::fields::{self, Fields, Separator, plain_name};
+use crate::table::{self, Row, Separator, plain_name};
 
 const USER: &[&str] = &["user", "uid", "customer", "reviewer"];
 const ITEM: &[&str] = &["item", "movie", "iid", "film", "product", "book", "asin"];
@@ -10,7 +10,6 @@ const TIME: &[&str] = &["timestamp", "time", "date", "datetime", "ts", "ratedat"
 /// Where a row holds what.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Layout {
-    pub separator: Separator,
     pub user: usize,
     pub item: usize,
     pub rating: Option<usize>,
@@ -21,22 +20,16 @@ pub(super) struct Layout {
 }
 
 impl Layout {
-    /// The layout, and the index in `lines` of its header or else its first row.
-    pub fn detect(lines: &[(u64, String)]) -> Option<(Self, usize)> {
-        let mut fields = Fields::default();
-        let mut first = |recognise: fn(&Fields, Separator) -> Option<Self>| {
-            lines.iter().enumerate().find_map(|(index, (_, line))| {
-                Separator::ALL.into_iter().find_map(|separator| {
-                    let complete = fields.split(line, separator);
-                    Some((recognise(&fields, separator).filter(|_| complete)?, index))
-                })
-            })
+    /// The layout, and its header or else its first row.
+    pub fn detect(head: &[Row]) -> Option<(Self, &Row)> {
+        let first = |recognise: fn(&Row) -> Option<Self>| {
+            head.iter().find_map(|row| Some((recognise(row)?, row)))
         };
         first(Self::from_header).or_else(|| first(Self::from_row))
     }
 
-    fn from_header(fields: &Fields, separator: Separator) -> Option<Self> {
-        let names: Vec<String> = fields.iter().map(plain_name).collect();
+    fn from_header(row: &Row) -> Option<Self> {
+        let names: Vec<String> = row.iter().map(plain_name).collect();
         let with_suffix = |known: &[&str], suffix: &str| {
             known.iter().find_map(|&stem| {
                 (names.iter()).position(|name| name.strip_suffix(suffix) == Some(stem))
@@ -51,11 +44,10 @@ impl Layout {
                 .concat()
                 .contains(&stem.unwrap_or(name))
         };
-        if separator == Separator::Spaces && !(names.len() > 2 && names.iter().all(known)) {
+        if row.separator == Separator::Spaces && !(names.len() > 2 && names.iter().all(known)) {
             return None;
         }
         Some(Self {
-            separator,
             user: column(USER)?,
             item: column(ITEM)?,
             rating: column(RATING),
@@ -69,17 +61,16 @@ impl Layout {
     }
 
     /// MovieLens's own order: user, item, rating, timestamp.
-    fn from_row(fields: &Fields, separator: Separator) -> Option<Self> {
-        let is_number = |index| fields::number(fields.get(index)).is_some();
-        let is_id = |index| fields.get(index).parse::<u64>().is_ok();
-        let text_ids = separator != Separator::Spaces && fields.len() > 3 && is_number(2);
+    fn from_row(row: &Row) -> Option<Self> {
+        let is_number = |index| table::number(row.get(index)).is_some();
+        let is_id = |index| row.get(index).parse::<u64>().is_ok();
+        let text_ids = row.separator != Separator::Spaces && row.len() > 3 && is_number(2);
         ((is_id(0) && is_id(1)) || text_ids).then_some(Self {
-            separator,
             user: 0,
             item: 1,
-            rating: (fields.len() > 2).then_some(2),
-            time: (fields.len() > 3).then_some(3),
-            width: fields.len(),
+            rating: (row.len() > 2).then_some(2),
+            time: (row.len() > 3).then_some(3),
+            width: row.len(),
             has_header: false,
         })
     }

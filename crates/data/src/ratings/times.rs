@@ -1,117 +1,120 @@
 //! Timestamps as numbers or dates. Only their order matters.
 
-use crate::{fields, text::quoted};
+use crate::{table, text::quoted};
 use jiff::{
     Timestamp,
-    civil::{Date, DateTime, Time},
+    civil::{Date, Time},
     tz::Offset,
 };
 
-/// Which comes first in a date such as 01/02/2003.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum DateOrder {
-    DayFirst,
-    MonthFirst,
+// A space stands for any mark between a date's parts, or for none.
+const CERTAIN: &[&str] = &[
+    "%Y %m %d", "%Y %b %d", "%Y %B %d", "%d %b %y", "%d %b %Y", "%d %B %y", "%d %B %Y", "%b %d %Y",
+    "%b %d %y", "%B %d %Y", "%B %d %y",
+];
+const DAY_FIRST: &[&str] = &["%d %m %y", "%d %m %Y"];
+const MONTH_FIRST: &[&str] = &["%m %d %y", "%m %d %Y"];
+const CLOCKS: &[&str] = &[
+    "%H:%M:%S%.f",
+    "%H:%M",
+    "%I:%M:%S%.f %p",
+    "%I:%M %p",
+    "%H:%M:%S%.f %p",
+    "%H:%M %p",
+];
+
+/// One file's timestamps. One date such as 31/12/2001 decides the order of day and month for all.
+#[derive(Default)]
+pub(super) struct Times {
+    count: usize,
+    is_day_first: Option<bool>,
+    /// The places of dates that were read day first on trust, each with its other reading.
+    undecided: Vec<(usize, f64)>,
+    first_undecided: Option<(u64, String)>,
 }
 
-/// What a timestamp may mean, in seconds since 1970.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Reading {
-    Certain(f64),
-    /// A date that exists in one order alone, and so shows the order of the file's other dates.
-    Only(DateOrder, f64),
-    Either {
-        day_first: f64,
-        month_first: f64,
-    },
-}
-
-pub(super) fn read(text: &str) -> Result<Reading, String> {
-    if let Some(seconds) = fields::number(text) {
-        return Ok(Reading::Certain(seconds));
-    }
-    if let Ok(instant) = text.parse::<Timestamp>() {
-        return Ok(Reading::Certain(instant.as_duration().as_secs_f64()));
-    }
-    local_date(text).ok_or_else(|| {
-        format!(
-            "the timestamp {} is neither a number nor a date; write seconds since 1970, \
-             or a date such as 2001-12-31 23:59:59",
-            quoted(text)
-        )
-    })
-}
-
-/// A date in three parts, with or without a time of day.
-fn local_date(text: &str) -> Option<Reading> {
-    let text = text.to_ascii_lowercase();
-    let mut rest = text.as_str();
-    let mut parts = [""; 3];
-    for part in &mut parts {
-        rest = rest.trim_start_matches(['-', '/', '.', ',', ' ']);
-        let digits = rest.starts_with(|c: char| c.is_ascii_digit());
-        let ends = |c: char| !c.is_ascii_alphanumeric() || c.is_ascii_digit() != digits;
-        (*part, rest) = rest.split_at(rest.find(ends).unwrap_or(rest.len()));
-    }
-    let time = time_of_day(rest.trim_start_matches(['t', ',', ' ']))?;
-    let seconds = |year: &str, month: &str, day: &str| {
-        let date = Date::new(year_number(year)?, month_number(month)?, day.parse().ok()?).ok()?;
-        let instant = Offset::UTC.to_timestamp(DateTime::from_parts(date, time));
-        Some(instant.ok()?.as_duration().as_secs_f64())
-    };
-    let [first, second, third] = parts;
-    if first.len() == 4 && first.parse::<u16>().is_ok() {
-        return seconds(first, second, third).map(Reading::Certain);
-    }
-    let in_words = parts.iter().any(|part| part.parse::<u16>().is_err());
-    match (seconds(third, second, first), seconds(third, first, second)) {
-        (Some(day_first), _) if in_words || text.starts_with(&format!("{first}.")) => {
-            Some(Reading::Certain(day_first))
+impl Times {
+    /// The next row's time, in seconds since 1970.
+    pub fn read(&mut self, text: &str, line: u64) -> Result<f64, String> {
+        self.count += 1;
+        if let Some(seconds) = table::number(text).or_else(|| text.parse().ok().map(seconds)) {
+            return Ok(seconds);
         }
-        (None, Some(month_first)) if in_words => Some(Reading::Certain(month_first)),
-        (Some(one), Some(other)) if one == other => Some(Reading::Certain(one)),
-        (Some(day_first), Some(month_first)) => Some(Reading::Either {
-            day_first,
-            month_first,
-        }),
-        (Some(seconds), None) => Some(Reading::Only(DateOrder::DayFirst, seconds)),
-        (None, Some(seconds)) => Some(Reading::Only(DateOrder::MonthFirst, seconds)),
-        (None, None) => None,
+        let unknown = || {
+            format!(
+                "the timestamp {} is neither a number nor a date; write seconds since 1970, \
+                 or a date such as 2001-12-31 23:59:59",
+                quoted(text)
+            )
+        };
+        let (date, time) = date_and_time(text).ok_or_else(unknown)?;
+        let read = |formats: &[&str]| {
+            let mut dates = formats.iter().flat_map(|it| Date::strptime(it, &date));
+            let date = dates.find(|date| date.year() >= 1000)?;
+            (Offset::UTC.to_timestamp(date.to_datetime(time)).ok()).map(seconds)
+        };
+        // Nobody puts the month first between full stops.
+        let dotted = text.trim_start_matches(char::is_numeric).starts_with('.');
+        if let Some(time) = read(CERTAIN).or_else(|| read(DAY_FIRST).filter(|_| dotted)) {
+            return Ok(time);
+        }
+        match (read(DAY_FIRST), read(MONTH_FIRST)) {
+            (Some(day_first), Some(month_first)) => {
+                if self.is_day_first != Some(true) && day_first != month_first {
+                    self.undecided.push((self.count - 1, month_first));
+                    (self.first_undecided).get_or_insert_with(|| (line, quoted(text)));
+                }
+                Ok(day_first)
+            }
+            (day_first, month_first) => {
+                let time = day_first.or(month_first).ok_or_else(unknown)?;
+                if *self.is_day_first.get_or_insert(day_first.is_some()) == day_first.is_some() {
+                    return Ok(time);
+                }
+                Err(format!(
+                    "the date {} has day and month in another order than earlier ones; \
+                     write dates as 2001-12-31",
+                    quoted(text)
+                ))
+            }
+        }
+    }
+
+    /// The places and right times of the dates that turned out to have the month first, or else the
+    /// line of one that nothing decides.
+    pub fn corrections(self) -> Result<Vec<(usize, f64)>, (u64, String)> {
+        match (self.is_day_first, self.first_undecided) {
+            (Some(false), _) => Ok(self.undecided),
+            (None, Some((line, date))) => Err((
+                line,
+                format!(
+                    "no date in the file shows whether {date} has the day or the month first; \
+                     write dates as 2001-12-31"
+                ),
+            )),
+            _ => Ok(Vec::new()),
+        }
     }
 }
 
-/// Two digits mean 1969 to 2068, as in POSIX.
-fn year_number(text: &str) -> Option<i16> {
-    match (text.len(), text.parse().ok()?) {
-        (2, year @ 69..) => Some(1900 + year),
-        (2, year) => Some(2000 + year),
-        (4, year) => Some(year),
-        _ => None,
-    }
+fn seconds(instant: Timestamp) -> f64 {
+    instant.as_duration().as_secs_f64()
 }
 
-fn month_number(text: &str) -> Option<i8> {
-    const MONTHS: [&str; 12] = [
-        "jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec",
-    ];
-    let named = || (1..).zip(MONTHS).find(|(_, name)| text.starts_with(name));
-    text.parse().ok().or_else(|| Some(named()?.0))
-}
-
-fn time_of_day(text: &str) -> Option<Time> {
+/// The date with spaces between its parts, and the time of day that may follow it.
+fn date_and_time(text: &str) -> Option<(String, Time)> {
+    let text = text.to_ascii_lowercase();
     let text = text.trim_end_matches("utc").trim_end_matches("gmt").trim();
-    if text.is_empty() {
-        return Some(Time::midnight());
-    }
-    let (clock, half) = match (text.strip_suffix("am"), text.strip_suffix("pm")) {
-        (Some(clock), _) => (clock, Some(0)),
-        (_, Some(clock)) => (clock, Some(12)),
-        _ => (text, None),
+    let before_clock = text.split_once(':').map(|(before, _)| before);
+    let date = before_clock.map_or(text, |it| it.trim_end_matches(char::is_numeric));
+    let time = match text[date.len()..].replace(',', ".").as_str() {
+        "" => Time::midnight(),
+        clock => CLOCKS
+            .iter()
+            .find_map(|it| Time::strptime(it, clock).ok())?,
     };
-    let mut parts = clock.trim().splitn(3, ':');
-    let hour: i8 = parts.next()?.parse().ok()?;
-    let minute = parts.next()?.parse().ok()?;
-    let second = parts.next().map_or(Some(0.0), fields::number)?;
-    let hour = half.map_or(hour, |half| hour % 12 + half);
-    Time::new(hour, minute, second as i8, (second.fract() * 1e9) as i32).ok()
+    let date = date
+        .replace(['-', '/', '.', ','], " ")
+        .replace("sept ", "sep ");
+    Some((date.trim_end_matches(['t', ' ']).to_owned(), time))
 }

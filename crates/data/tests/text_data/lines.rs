@@ -43,6 +43,31 @@ fn windows_1252_is_recognised_late_in_a_long_file_and_announced() {
 }
 
 #[test]
+fn other_scripts_are_recognised_and_a_few_western_marks_are_not_taken_for_them() {
+    use encoding_rs::{GBK, SHIFT_JIS, WINDOWS_1251, WINDOWS_1252};
+    for (encoding, text) in [
+        (WINDOWS_1251, "Фильм был очень хороший, а книга скучная."),
+        (SHIFT_JIS, "この映画はとても面白かったです。"),
+        (GBK, "这部电影非常好看，但是书很无聊。"),
+        (WINDOWS_1252, "it costs £5"),
+        (
+            WINDOWS_1252,
+            "in the years 1990 – 1995 the mill — an old one — ground rye",
+        ),
+        (WINDOWS_1252, "it’s Zoë’s – naïve…"),
+        (WINDOWS_1252, "São Tomé, Ærø, 25°C, ½"),
+    ] {
+        assert_eq!(texts(encoding.encode(text).0), [text]);
+    }
+}
+
+#[test]
+fn a_line_from_a_windows_file_leaves_the_utf_8_around_it_alone() {
+    let bytes = ["déjà\n".as_bytes(), b"caf\xE9\n", "Zoë".as_bytes()].concat();
+    assert_eq!(texts(bytes), ["déjà", "café", "Zoë"]);
+}
+
+#[test]
 fn what_is_not_text_is_refused_with_its_cause() {
     assert_refused(read(b"PK\x03\x04\x14\0"), &["a.txt", "zip"]);
     assert_refused(read(b"\x1F\x8B\x08\0"), &["gunzip"]);

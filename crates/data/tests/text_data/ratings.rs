@@ -85,6 +85,19 @@ fn files_as_people_save_them_give_the_clean_result() {
         dated(|m, d| format!("{m}/{d}/01 9:30 PM")),
         dated(|m, d| format!("{d:02}/{m:02}/2001")),
         dated(|m, d| format!("{d}.{m}.2001 12:00")),
+        dated(|m, d| format!("{d}.{m}.01, 7:05:09,25")),
+        dated(|m, d| {
+            format!(
+                "{d}{}2001 12:30:00am",
+                ["AUG", "SEP", "OCT"][m as usize - 1]
+            )
+        }),
+        dated(|m, d| {
+            format!(
+                "{} {d}, 2001",
+                ["August", "Sept.", "October"][m as usize - 1]
+            )
+        }),
         table(header, |u, i, m, d| {
             format!("{u},{i},4,{d}-{}-01", month(m))
         }),
