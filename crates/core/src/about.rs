@@ -19,6 +19,10 @@ pub struct About {
     pub speed_settings: Vec<String>,
     /// Its own settings that change only what is written.
     pub output_settings: Vec<String>,
+    /// Its own settings that change what is learned and not a step's work. Tables leave them out.
+    pub recipe_settings: Vec<String>,
+    /// Its own settings whose values name its measurements, which tables need not repeat.
+    pub case_settings: Vec<String>,
     /// Its own phases of a step, in order. They come before the upload.
     pub phases: Vec<String>,
     /// The implementations in its twin.
@@ -77,6 +81,18 @@ impl About {
     }
 
     #[must_use]
+    pub fn recipe_settings(mut self, names: &[&str]) -> Self {
+        self.recipe_settings = owned(names);
+        self
+    }
+
+    #[must_use]
+    pub fn case_settings(mut self, names: &[&str]) -> Self {
+        self.case_settings = owned(names);
+        self
+    }
+
+    #[must_use]
     pub fn phases(mut self, names: &[&str]) -> Self {
         self.phases = owned(names);
         self
@@ -86,6 +102,21 @@ impl About {
     pub fn twins(mut self, names: &[&str]) -> Self {
         self.twins = owned(names);
         self
+    }
+
+    /// Every phase that a step may have, in order: its own among those of the harness.
+    pub fn step_phases(&self) -> impl Iterator<Item = &str> {
+        let later = [
+            "upload",
+            "forward",
+            "loss",
+            "backward",
+            "wait for ranks",
+            "communication",
+            "update",
+        ];
+        let own = self.phases.iter().map(String::as_str);
+        std::iter::once("data").chain(own).chain(later)
     }
 
     /// The metric of this name.
@@ -115,6 +146,8 @@ impl About {
             .label("iterations", "iterations {}")
             .speed_settings(&["workers"])
             .output_settings(&["image"])
+            .recipe_settings(&["beta1", "beta2"])
+            .case_settings(&["size"])
             .phases(&["read", "decode", "transform"])
     }
 }

@@ -126,6 +126,7 @@ impl Verdict {
                 Some(worst) => format!("{compared}; worst: {}", worst.subject),
                 None => format!("{compared}; nothing was compared"),
             }),
+            digest: Default::default(),
         }
     }
 }

@@ -286,6 +286,23 @@ pub struct Check {
     pub tolerance: Option<f64>,
     /// What was compared with what.
     pub compared: Option<String>,
+    /// Seeded random projections of `outputs`, `loss` and `gradients`. The relative distance
+    /// between two runs' lists estimates the relative error between those quantities.
+    #[serde(
+        skip_serializing_if = "BTreeMap::is_empty",
+        deserialize_with = "read_digest"
+    )]
+    pub digest: Digest,
+}
+
+pub type Digest = BTreeMap<String, Vec<f64>>;
+
+/// A value that is not finite was written as null.
+fn read_digest<'de, D: serde::Deserializer<'de>>(reader: D) -> Result<Digest, D::Error> {
+    let lists = BTreeMap::<String, Vec<Option<f64>>>::deserialize(reader)?;
+    let numbers = |list: Vec<Option<f64>>| list.iter().map(|it| it.unwrap_or(f64::NAN)).collect();
+    let lists = lists.into_iter().map(|(name, list)| (name, numbers(list)));
+    Ok(lists.collect())
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
