@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Writes one archive under dist/ that runs, unpacked, on a host without the checkout or Rust.
 set -euo pipefail
+shopt -s nullglob
 cd "$(dirname "$0")/.."
 
 limit_mib=60
@@ -21,17 +22,29 @@ mkdir -p dist "$stage/$name/bin" "$stage/$name/scripts/peers"
 
 # Each workload is mostly Burn. Those in the bundle are links to one file, which tar stores once.
 strip -o "$stage/bundle" "$BURNMARK_BIN/burnmark-bundle"
-for main in crates/*/src/main.rs; do
+for main in crates/*/src/main.rs crates/workloads/*/src/main.rs; do
     program=$(basename "${main%/src/main.rs}")
-    if grep -q "^$program = " crates/bundle/Cargo.toml; then
+    if grep -q "^${program}[ .]" crates/bundle/Cargo.toml; then
         ln "$stage/bundle" "$stage/$name/bin/$program"
     else
         strip -o "$stage/$name/bin/$program" "$BURNMARK_BIN/$program"
     fi
 done
-cp -R README.md docs bench-configs "$stage/$name/"
-cp scripts/smoke.sh "$stage/$name/scripts/"
+cp -R README.md LICENSE* docs bench-configs "$stage/$name/"
+cp scripts/smoke.sh scripts/smoke-files.sh "$stage/$name/scripts/"
 cp scripts/peers/*.py scripts/peers/requirements.txt "$stage/$name/scripts/peers/"
+
+# A bare GPU host may have a Vulkan driver and no loader. The loader travels only with its licence.
+loader=${BURNMARK_VULKAN_LOADER-/usr/lib/$(uname -m)-linux-gnu/libvulkan.so.1}
+licence=${BURNMARK_VULKAN_LICENCE:-/usr/share/doc/libvulkan1/copyright}
+if [ -f "$loader" ] && [ -f "$licence" ]; then
+    mkdir "$stage/$name/lib"
+    cp -L "$loader" "$stage/$name/lib/libvulkan.so.1"
+    # Debian's notice only points to the licence's text.
+    cat "$licence" /usr/share/common-licenses/Apache-2.[0] >"$stage/$name/lib/libvulkan-LICENSE"
+else
+    echo "packing no Vulkan loader; docs/shipping.md says how to add one" >&2
+fi
 
 echo "compressing $(du -sh "$stage" | cut -f1), which takes a minute or two" >&2
 tar -cf - -C "$stage" "$name" | xz --threads=0 >"$archive.partial"

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
-# Runs the GPU smoke suite within a time budget, and leaves its records and logs in FOLDER.tar.gz.
-# It needs no network. The exit code is that of `burnmark run`.
+# Runs the GPU smoke suite within a time budget, and leaves all that it gave in the files FOLDER.*.
+# Beside those files, the same FOLDER continues it. It needs no network. The exit code is that of
+# `burnmark run`.
 set -uo pipefail
 
 if [ $# -lt 1 ] || [ $# -gt 2 ] || [[ $1 == -* ]]; then
@@ -19,22 +20,25 @@ if [ ! -x "${XDG_CACHE_HOME:-${HOME:-}/.cache}/burnmark/venv/bin/python" ]; then
     export BURNMARK_PYTHON=${BURNMARK_PYTHON:-python3}
 fi
 
+if [ ! -e "$out" ] && [ -e "$out.tar.gz" ]; then
+    bash "$root/scripts/smoke-files.sh" unpack "$out" || exit 2
+fi
+
 log=$(mktemp)
 trap 'rm -f "$log"' EXIT
 # Ctrl-C stops the suite, and what has run is still packed.
 trap : INT
-"$bin/burnmark" run smoke --budget "$budget" --out "$out" 2>&1 | tee -i "$log"
+"$bin/burnmark" run "${BURNMARK_SUITE:-smoke}" --budget "$budget" --out="$out" 2>&1 | tee -i "$log"
 status=${PIPESTATUS[0]}
 # Exit code 2: the budget or the folder was refused, so nothing there is ours to pack.
 [ "$status" -ne 2 ] && [ -f "$out/suite.json" ] || exit "$status"
 
 cat "$log" >>"$out/smoke.log"
 {
+    date -u
     uname -srm
     "$bin/ncf" --list-devices
     ! command -v nvidia-smi >/dev/null || nvidia-smi
-} >"$out/host.txt" 2>&1
-tar -czf "$out.tar.gz" --exclude .kernel-cache --exclude .exports \
-    -C "$(dirname "$out")" "$(basename "$out")" || exit 1
-echo "the records and logs are in $out.tar.gz"
+} >>"$out/host.txt" 2>&1
+bash "$root/scripts/smoke-files.sh" pack "$out" || exit 1
 exit "$status"

@@ -2,6 +2,7 @@
 
 use crate::{
     programs::{ListedDevice, Programs},
+    suite::Suite,
     table::{Table, one_line},
     units,
 };
@@ -10,7 +11,11 @@ use std::collections::BTreeMap;
 
 pub fn main() -> Result<()> {
     crate::tell("measuring each device; a GPU takes some seconds the first time");
-    let list = Programs::beside_this_one()?.devices_with_peaks("matmul")?;
+    let (programs, quick) = (Programs::beside_this_one()?, Suite::general()?);
+    // Other programs may share the folder, so only those that a suite names are asked.
+    let built = quick.workloads().find(|name| programs.path(name).is_ok());
+    let workload = built.or(quick.workloads().next()).unwrap_or_default();
+    let list = programs.devices_with_peaks(workload)?;
     let mut table = Table::new([
         "Backend",
         ">Device",

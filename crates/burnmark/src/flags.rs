@@ -1,5 +1,6 @@
 //! What each flag means to a table: whether it changes the task, how the task is run, or neither.
 
+use burnmark_core::About;
 use std::collections::BTreeMap;
 
 /// Values by flag name, with underscores as in a record's settings.
@@ -7,14 +8,22 @@ pub type Flags = BTreeMap<String, String>;
 
 pub const WORKLOAD: &str = "workload";
 pub const BACKEND: &str = "backend";
+pub const DEVICE: &str = "device";
 pub const IMPLEMENTATION: &str = "implementation";
 pub const VARIANT: &str = "variant";
 pub const BUILD: &str = "build";
 pub const MODE: &str = "mode";
 pub const BATCH_SIZE: &str = "batch_size";
 pub const PRECISION: &str = "precision";
+pub const WARMUP_STEPS: &str = "warmup_steps";
+pub const PROFILE_OPS: &str = "profile_ops";
 /// No flag of a workload: the processes that mpirun starts.
 pub const RANKS: &str = "ranks";
+
+/// The backends, in the order of a table. `mps` is the twins' alone.
+pub const BACKENDS: [&str; 4] = ["cpu", "wgpu", "cuda", "mps"];
+/// The implementations that are no twins.
+pub const BURNS: [&str; 2] = ["stock", "tuned"];
 
 // Facts about a run that no flag gives, and that can still tell two cells apart.
 pub const MACHINE: &str = "machine";
@@ -35,18 +44,29 @@ pub enum Role {
     Incidental,
 }
 
-pub fn role(flag: &str) -> Role {
+/// Knows the flags that the harness gives every workload. A workload declares the rest.
+pub fn role(about: &About, flag: &str) -> Role {
+    let is_among = |names: &[String]| names.iter().any(|name| name == flag);
     match flag {
-        BACKEND | IMPLEMENTATION | VARIANT | BUILD | "device" => Role::Contender,
+        BACKEND | IMPLEMENTATION | VARIANT | BUILD | DEVICE => Role::Contender,
         DEVICE_NAME | COMMIT | BURN => Role::Contender,
-        BATCH_SIZE | PRECISION | "threads" | "workers" | "accumulate" | "global_batch_size"
-        | "pipelined" | RANKS | "compress" => Role::Setting,
-        "steps" | "seconds" | "warmup_steps" | "seed" | "out" | "json" | "log" | "trace"
-        | "trace_layers" | "profile_steps" | "no_check" | "checkpoint_dir" | "resume" | "image" => {
-            Role::Incidental
-        }
+        BATCH_SIZE | PRECISION | "threads" | "accumulate" | "global_batch_size" | "pipelined"
+        | RANKS | "compress" => Role::Setting,
+        "steps" | "seconds" | WARMUP_STEPS | "seed" | "out" | "json" | "log" | "trace"
+        | "trace_layers" | "profile_steps" | PROFILE_OPS | "no_check" | "checkpoint_dir"
+        | "resume" => Role::Incidental,
+        _ if is_among(&about.speed_settings) => Role::Setting,
+        _ if is_among(&about.output_settings) => Role::Incidental,
         _ => Role::Task,
     }
+}
+
+/// Whether a flag changes what a model learns, and not the work of a step.
+pub fn is_recipe(about: &About, flag: &str) -> bool {
+    matches!(
+        flag,
+        "learning_rate" | "lr_warmup" | "epochs" | "patience" | "target"
+    ) || about.recipe_settings.iter().any(|name| name == flag)
 }
 
 /// Whether stating this value is the same as leaving the flag out, in every workload.
@@ -55,7 +75,7 @@ pub fn is_default(flag: &str, value: &str) -> bool {
         (flag, value),
         (_, "false")
             | (PRECISION, "f32")
-            | ("device", "0")
+            | (DEVICE, "0")
             | ("compress", "none")
             | (RANKS | "accumulate", "1")
     )

@@ -1,7 +1,7 @@
 //! The workloads' binaries, and the devices that they find.
 
-use burnmark_core::{Error, Result};
-use serde::Deserialize;
+use burnmark_core::{About, Error, Result, record::Record};
+use serde::{Deserialize, de::DeserializeOwned};
 use std::{
     collections::BTreeMap,
     path::{Path, PathBuf},
@@ -84,20 +84,31 @@ impl Programs {
 
     /// Asks a workload for this machine's devices. Every workload gives the same answer.
     pub fn devices(&self, workload: &str) -> Result<DeviceList> {
-        self.list(workload, &[])
+        self.ask(workload, &["--list-devices", "--json"])
     }
 
     /// Like [`Self::devices`], after measuring each.
     pub fn devices_with_peaks(&self, workload: &str) -> Result<DeviceList> {
-        self.list(workload, &["--peaks"])
+        self.ask(workload, &["--list-devices", "--json", "--peaks"])
     }
 
-    fn list(&self, workload: &str, flags: &[&str]) -> Result<DeviceList> {
+    /// Who a workload says that it is. Of one that cannot say, what its records leave to assume.
+    pub(crate) fn about(&self, workload: &str) -> About {
+        (self.ask(workload, &["--describe"])).unwrap_or_else(|_| Record::default().about().clone())
+    }
+
+    /// The size and time of a workload's binary, which change when it is built again.
+    pub(crate) fn stamp(&self, workload: &str) -> Option<String> {
+        let metadata = self.path(workload).ok()?.metadata().ok()?;
+        let modified = jiff::Timestamp::try_from(metadata.modified().ok()?).ok()?;
+        Some(format!("{} bytes, {modified:.0}", metadata.len()))
+    }
+
+    fn ask<T: DeserializeOwned>(&self, workload: &str, flags: &[&str]) -> Result<T> {
         let failed = |cause: &dyn std::fmt::Display| {
-            Error::unavailable(format!("`{workload} --list-devices` failed: {cause}"))
+            Error::unavailable(format!("`{workload} {}` failed: {cause}", flags[0]))
         };
         let output = Command::new(self.path(workload)?)
-            .args(["--list-devices", "--json"])
             .args(flags)
             .stdin(Stdio::null())
             .output()

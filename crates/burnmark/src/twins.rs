@@ -1,7 +1,7 @@
 //! The Python twins: where their scripts and their interpreter are, and how to install them.
 
 use crate::programs::Programs;
-use burnmark_core::{Error, Result, host};
+use burnmark_core::{About, Error, Result, host};
 use std::{
     env,
     path::{Path, PathBuf},
@@ -10,17 +10,50 @@ use std::{
 
 const INTERPRETER_VARIABLE: &str = "BURNMARK_PYTHON";
 
+/// What a twin can be written in.
+#[derive(Clone, Copy)]
+pub(crate) struct Library {
+    pub implementation: &'static str,
+    /// As its makers write it.
+    pub name: &'static str,
+    has_gpu: bool,
+}
+
+pub(crate) const LIBRARIES: [Library; 3] = {
+    const fn library(implementation: &'static str, name: &'static str, has_gpu: bool) -> Library {
+        Library {
+            implementation,
+            name,
+            has_gpu,
+        }
+    }
+    [
+        library("pytorch", "PyTorch", true),
+        library("numpy", "NumPy", false),
+        library("numba", "numba", false),
+    ]
+};
+
+pub(crate) fn library(implementation: &str) -> Option<Library> {
+    (LIBRARIES.into_iter()).find(|library| library.implementation == implementation)
+}
+
 pub fn is_twin(implementation: &str) -> bool {
-    matches!(implementation, "pytorch" | "numpy" | "numba")
+    library(implementation).is_some()
+}
+
+/// A workload may also declare a twin in a library that the runner has never heard of.
+pub(crate) fn is_twin_of(about: &About, implementation: &str) -> bool {
+    is_twin(implementation) || about.twins.iter().any(|twin| twin == implementation)
 }
 
 /// The twin's backend that uses the device of one of ours, if it has one.
 pub fn backend_beside<'a>(implementation: &str, backend: &'a str) -> Option<&'a str> {
-    match (implementation, backend) {
-        (_, "cpu") => Some(backend),
-        ("pytorch", "wgpu") => cfg!(target_os = "macos").then_some("mps"),
-        ("pytorch", _) => Some(backend),
-        _ => None,
+    let has_gpu = library(implementation).is_some_and(|library| library.has_gpu);
+    match backend {
+        "cpu" => Some(backend),
+        "wgpu" => (has_gpu && cfg!(target_os = "macos")).then_some("mps"),
+        _ => has_gpu.then_some(backend),
     }
 }
 

@@ -167,6 +167,7 @@ fn render(pairs: &[Pair], cells: usize, options: &Options) -> String {
         "95% interval",
         "Verdict",
         "Phase that moved",
+        "Operator that moved",
         "Notes",
     ]);
     let mut legend: Vec<String> = Vec::new();
@@ -199,14 +200,14 @@ fn render(pairs: &[Pair], cells: usize, options: &Options) -> String {
     output
 }
 
-/// A row's columns from A to the phase, and its remarks.
-fn row(outcome: &Outcome, cells: usize) -> ([String; 7], Vec<String>) {
+/// A row's columns from A to the operator, and its remarks.
+fn row(outcome: &Outcome, cells: usize) -> ([String; 8], Vec<String>) {
     // The geometric mean, so that the ratio is that of the figures beside it.
     let speed = |series: &Series| {
         let mean = statrs::statistics::Statistics::geometric_mean(series.throughputs());
         units::rate(mean, series.unit())
     };
-    let mut columns: [String; 7] = Default::default();
+    let mut columns: [String; 8] = Default::default();
     let (column, series, other, side) = match outcome {
         Outcome::Lost(a, b) => (0, a, b, "B"),
         Outcome::Gained(a, b) => (1, b, a, "A"),
@@ -219,6 +220,7 @@ fn row(outcome: &Outcome, cells: usize) -> ([String; 7], Vec<String>) {
                 estimate.interval().map(units::range).unwrap_or_default(),
                 estimate.verdict().name().to_owned(),
                 notes::phase_that_moved(a, b, estimate).unwrap_or_default(),
+                notes::operator_that_moved(a, b, estimate).unwrap_or_default(),
             ];
             return (columns, notes::remarks(a, b, estimate, cells));
         }

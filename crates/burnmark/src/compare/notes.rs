@@ -7,7 +7,7 @@ use crate::{
     units,
 };
 use burnmark_core::record::Record;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// Something that is not the same on both sides.
 pub struct Difference {
@@ -41,7 +41,7 @@ pub fn differences(a: &Series, b: &Series) -> Vec<Difference> {
             };
             settings[side].get(flag).cloned().or(unstated)
         };
-        let voids_gate = match flags::role(flag) {
+        let voids_gate = match a.role(flag) {
             Role::Incidental | Role::Contender => continue,
             // The data's fingerprint speaks for its path.
             Role::Task if flag == "data" => continue,
@@ -117,17 +117,40 @@ pub fn remarks(a: &Series, b: &Series, estimate: &Estimate, cells: usize) -> Vec
 
 /// The phase that accounts for most of a verdict of faster or slower.
 pub fn phase_that_moved(a: &Series, b: &Series, estimate: &Estimate) -> Option<String> {
+    let [a, b] = [a, b].map(|series| {
+        let phases = series.phases_ms().into_iter();
+        Times::from_iter(phases.map(|(name, ms)| (name.to_owned(), ms)))
+    });
+    largest_move(&a, &b, estimate)
+}
+
+/// The same for operators. One that only a side has may be a renamed or a joined one, and is left out.
+pub fn operator_that_moved(a: &Series, b: &Series, estimate: &Estimate) -> Option<String> {
+    // A twin's operators are cut differently, and share no more than `other` with Burn's.
+    if a.cell.is_twin() != b.cell.is_twin() {
+        return None;
+    }
+    let [a, b] = [a, b].map(|series| {
+        let operators = series.operators().into_iter();
+        Times::from_iter(operators.map(|it| (format!("{} in {}", it.name, it.phase), it.ms)))
+    });
+    largest_move(&a, &b, estimate)
+}
+
+/// Milliseconds by name.
+type Times = BTreeMap<String, f64>;
+
+fn largest_move(a: &Times, b: &Times, estimate: &Estimate) -> Option<String> {
     let direction = match estimate.verdict() {
         Verdict::Slower => 1.0,
         Verdict::Faster => -1.0,
         Verdict::Same | Verdict::Inconclusive => return None,
     };
-    let later = b.phases_ms();
-    let shared = a.phases_ms().into_iter().filter_map(|(name, before)| {
-        let after = later.iter().find(|phase| phase.0 == name)?.1;
+    let shared = a.iter().filter_map(|(name, &before)| {
+        let after = *b.get(name)?;
         Some((direction * (after - before), name, before, after))
     });
-    let moved = shared.filter(|phase| phase.0 > 0.0);
+    let moved = shared.filter(|part| part.0 > 0.0);
     let (_, name, before, after) = moved.max_by(|x, y| x.0.total_cmp(&y.0))?;
     let [before, after] = [before, after].map(units::milliseconds);
     Some(format!("{name}: {before} to {after}"))

@@ -2,6 +2,7 @@
 
 mod charts;
 mod exports;
+mod operators;
 mod page;
 mod ranks;
 mod tables;
@@ -125,6 +126,16 @@ fn markdown(results: &Results, tasks: &[Task]) -> String {
         ("Ranks", Some(ranks::NOTE), ranks::table(tasks)),
         ("Quality", None, tables::quality(tasks)),
         ("Time and memory", None, tables::details(tasks)),
+        (
+            "Slowest operators",
+            Some(operators::NOTE),
+            operators::table(tasks),
+        ),
+        (
+            "Counts",
+            Some(operators::COUNTS_NOTE),
+            operators::counts(tasks),
+        ),
         ("Checks", None, tables::checks(tasks)),
         ("No score", None, unscored),
         ("Environment", None, tables::environment(results)),

@@ -2,28 +2,17 @@
 
 use super::{
     charts::{Curve, LineChart, Scale, tick_label},
-    tables,
+    operators, tables,
     tasks::{self, Entry, Scored, Task, twin_name},
 };
 use crate::{
-    flags::BATCH_SIZE,
+    flags::{self, BATCH_SIZE},
     results::{Cell, Results, naming, status_name},
-    units,
+    twins, units,
 };
 use burnmark_core::{Error, Result};
 use serde::Deserialize;
 use serde_json::{Value, json};
-
-/// Where a record names no target, its curve shows the first of these that it has.
-const MAIN_METRICS: [&str; 7] = [
-    "hr",
-    "top1",
-    "mcc",
-    "pearson",
-    "accuracy",
-    "f1",
-    "exact_match",
-];
 
 pub fn render(results: &Results, tasks: &[Task]) -> Result<String> {
     let panels = |content: fn(&Task) -> Option<Value>| -> Vec<Value> {
@@ -48,13 +37,17 @@ pub fn render(results: &Results, tasks: &[Task]) -> Result<String> {
         "matrix_note": super::MATRIX_NOTE,
         "latencies": panels(latency),
         "phases": panels(phases),
+        "operators": panels(operators::panel),
+        "operators_note": operators::NOTE,
+        "counts": operators::counts(tasks),
+        "counts_note": operators::COUNTS_NOTE,
         "scaling": panels(batch_scaling),
         "losses": panels(loss),
         "scores": panels(score),
         "peaks": panels(share_of_peak),
         "ranks": super::ranks::table(tasks),
-    "ranks_note": super::ranks::NOTE,
-    "quality": tables::quality(tasks),
+        "ranks_note": super::ranks::NOTE,
+        "quality": tables::quality(tasks),
         "checks": tables::checks(tasks),
         "shortfalls": tables::shortfalls(tasks),
         "passed_over": results.passed_over,
@@ -70,23 +63,23 @@ pub fn render(results: &Results, tasks: &[Task]) -> Result<String> {
 }
 
 /// A share of a length, as CSS takes it.
-fn width(share: f64) -> String {
+pub fn width(share: f64) -> String {
     format!("{:.2}%", share.clamp(0.0, 1.0) * 100.0)
 }
 
 /// The class that gives a cell its colour.
 fn colour(cell: &Cell) -> &str {
     match cell.implementation() {
-        known @ ("stock" | "tuned" | "pytorch" | "numpy" | "numba") => known,
+        known if flags::BURNS.contains(&known) || twins::is_twin(known) => known,
         _ => "n7",
     }
 }
 
-fn who(entry: Scored) -> Value {
+pub fn who(entry: Scored) -> Value {
     json!({"label": entry.name(), "marks": entry.cell().marks(), "colour": colour(entry.cell())})
 }
 
-fn non_empty(rows: impl Iterator<Item = Value>) -> Option<Value> {
+pub fn non_empty(rows: impl Iterator<Item = Value>) -> Option<Value> {
     Some(Vec::from_iter(rows))
         .filter(|rows| !rows.is_empty())
         .map(Value::from)
@@ -300,12 +293,9 @@ fn losses(entry: Scored) -> Vec<(f64, f64)> {
 fn score(task: &Task) -> Option<Value> {
     let mut records = task.scored().map(|entry| entry.cell().record());
     let metric = records.find_map(|record| {
-        let metrics = &record.evaluations.first()?.metrics;
-        let target = record.target.as_ref().map(|target| target.metric.as_str());
-        target
+        tables::metric_names(record, record.evaluations.first()?)
             .into_iter()
-            .chain(MAIN_METRICS)
-            .find(|name| metrics.contains_key(*name))
+            .next()
     })?;
     let curves = task.scored().flat_map(|entry| {
         let splits = crate::group_by(&entry.cell().record().evaluations, |e| &e.split);

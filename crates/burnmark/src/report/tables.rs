@@ -141,6 +141,15 @@ fn best_evaluation(record: &Record) -> Option<&Evaluation> {
     record.best.as_ref().or(record.evaluations.last())
 }
 
+/// An evaluation's metrics, the main one first: that of the target, else the first declared.
+pub fn metric_names<'a>(record: &Record, evaluation: &'a Evaluation) -> Vec<&'a str> {
+    let target = record.target.iter().map(|target| target.metric.as_str());
+    let order = target.chain(record.about().metrics.iter().map(|metric| &*metric.name));
+    let mut names = Vec::from_iter(evaluation.metrics.keys().map(String::as_str));
+    names.sort_by_key(|name| order.clone().take_while(|known| known != name).count());
+    names
+}
+
 pub fn quality(tasks: &[Task]) -> Table {
     let mut table = Table::new([
         "Workload",
@@ -156,7 +165,7 @@ pub fn quality(tasks: &[Task]) -> Table {
             let Some(best) = best_evaluation(cell.record()) else {
                 continue;
             };
-            let metrics = best.metrics.keys().filter(|name| *name != "loss");
+            let metrics = metric_names(cell.record(), best).into_iter();
             let metrics = metrics.filter_map(|name| {
                 let value = cell.median(|record| *best_evaluation(record)?.metrics.get(name)?)?;
                 Some(format!("{name} {value:.4}"))

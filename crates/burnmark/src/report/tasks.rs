@@ -3,19 +3,8 @@
 use crate::{
     flags::{self, Flags, Role},
     results::{Cell, Results, Series, naming},
-    units,
+    twins, units,
 };
-
-/// Flags that change what a model learns, and not the work of a step.
-const RECIPE: [&str; 7] = [
-    "learning_rate",
-    "lr_warmup",
-    "beta1",
-    "beta2",
-    "epochs",
-    "patience",
-    "target",
-];
 
 /// One piece of work, on one machine, at which settings and implementations compete.
 pub struct Task<'a> {
@@ -47,7 +36,7 @@ pub struct Scored<'a> {
 
 fn part(cell: &Cell, wanted: impl Fn(Role) -> bool) -> Flags {
     let mut flags = cell.identity.clone();
-    flags.retain(|flag, _| wanted(flags::role(flag)));
+    flags.retain(|flag, _| wanted(cell.role(flag)));
     flags
 }
 
@@ -85,7 +74,7 @@ fn shape(cell: &Cell, namesakes: &[&Cell]) -> String {
     if cell.record().suite.is_some() {
         // A suite states few flags, and those are what its reader needs to know.
         let stated = cell.identity.keys().map(String::as_str);
-        shown.extend(stated.filter(|flag| !RECIPE.contains(flag)));
+        shown.extend(stated.filter(|flag| !flags::is_recipe(cell.about(), flag)));
     }
     naming::describe(cell, Role::Task, &shown)
 }
@@ -273,9 +262,6 @@ impl<'a> Scored<'a> {
 
 /// A twin's name as its makers write it.
 pub fn twin_name(twin: Scored<'_>) -> &str {
-    match twin.cell().implementation() {
-        "pytorch" => "PyTorch",
-        "numpy" => "NumPy",
-        other => other,
-    }
+    let implementation = twin.cell().implementation();
+    twins::library(implementation).map_or(implementation, |library| library.name)
 }

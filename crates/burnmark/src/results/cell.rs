@@ -4,7 +4,10 @@ use crate::{
     flags::{self, BACKEND, Flags, IMPLEMENTATION, Role, WORKLOAD},
     twins,
 };
-use burnmark_core::record::{CheckStatus, Data, Record, Status};
+use burnmark_core::{
+    About,
+    record::{CheckStatus, Data, Record, Status},
+};
 use serde_json::Value;
 use std::{collections::BTreeSet, path::PathBuf};
 
@@ -40,7 +43,15 @@ impl Cell {
     }
 
     pub fn is_twin(&self) -> bool {
-        twins::is_twin(self.implementation())
+        twins::is_twin_of(self.about(), self.implementation())
+    }
+
+    pub fn about(&self) -> &About {
+        self.record().about()
+    }
+
+    pub fn role(&self, flag: &str) -> Role {
+        flags::role(self.about(), flag)
     }
 
     pub fn all_runs(&self) -> impl Iterator<Item = &Run> {
@@ -99,6 +110,8 @@ impl Cell {
             && same(flags::MACHINE)
             && on_cpu(self) == on_cpu(other)
             && same(flags::DEVICE_NAME)
+            // Two cards of one model have one name.
+            && (on_cpu(self) || self.value(flags::DEVICE) == other.value(flags::DEVICE))
     }
 }
 
@@ -170,7 +183,7 @@ fn recorded_settings(record: &Record) -> Flags {
 
 fn identity(record: &Record) -> Flags {
     let mut recorded = recorded_settings(record);
-    recorded.retain(|flag, _| flags::role(flag) != Role::Incidental);
+    recorded.retain(|flag, _| flags::role(record.about(), flag) != Role::Incidental);
     let mut identity = match &record.suite {
         Some(suite) => suite.cell.clone(),
         None => recorded.clone(),

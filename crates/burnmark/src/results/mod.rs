@@ -2,6 +2,7 @@
 
 mod cell;
 pub mod naming;
+mod profile;
 mod series;
 
 pub use cell::{Cell, Run, is_checked, marks, status_name};

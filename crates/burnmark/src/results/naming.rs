@@ -1,25 +1,24 @@
 //! Short names for cells: the flags that people expect to see, and any that tell two cells apart.
 
 use super::Cell;
-use crate::flags::{self, BACKEND, BATCH_SIZE, IMPLEMENTATION, MODE, PRECISION, Role, WORKLOAD};
+use crate::{
+    flags::{self, BACKEND, BATCH_SIZE, IMPLEMENTATION, MODE, PRECISION, Role, WORKLOAD},
+    twins,
+};
+use burnmark_core::About;
 use std::collections::BTreeSet;
 
-/// Shown whenever they have a value, in this order.
-const NOTABLE: [&str; 13] = [
-    "model",
-    "task",
-    "seq_length",
-    "image_size",
-    "width",
-    "height",
-    "iterations",
-    BATCH_SIZE,
-    PRECISION,
-    "workers",
-    "ranks",
-    "accumulate",
-    "pipelined",
-];
+/// The flags that are shown whenever they have a value, in order.
+fn notable(about: &About) -> Vec<&str> {
+    let labels = about.labels.iter().map(|label| label.setting.as_str());
+    let own_speed = about.speed_settings.iter().map(String::as_str);
+    let all = labels.chain([BATCH_SIZE, PRECISION]).chain(own_speed);
+    let all = all.chain([flags::RANKS, "accumulate", "pipelined"]);
+    crate::group_by(all, |flag| *flag)
+        .into_iter()
+        .map(|group| group.0)
+        .collect()
+}
 
 /// The flags whose values are not the same in all of `cells`.
 pub fn varying<'a>(cells: impl IntoIterator<Item = &'a Cell>) -> BTreeSet<&'a str> {
@@ -36,26 +35,28 @@ pub fn varying<'a>(cells: impl IntoIterator<Item = &'a Cell>) -> BTreeSet<&'a st
 
 /// The cell's notable and varying flags of one role: `base, length 128`, or `batch 8, f16`.
 pub fn describe(cell: &Cell, role: Role, varying: &BTreeSet<&str>) -> String {
+    let (about, notable) = (cell.about(), notable(cell.about()));
     // These appear in a title, or as a measurement's name.
     let elsewhere = |flag: &str| match flag {
         WORKLOAD | MODE | "data" => true,
-        "size" => cell.is_ok(),
-        _ => NOTABLE.contains(&flag),
+        _ if about.case_settings.iter().any(|name| name == flag) => cell.is_ok(),
+        _ => notable.contains(&flag),
     };
     let further = varying.iter().copied().filter(|flag| !elsewhere(flag));
-    let shown = NOTABLE.into_iter().chain(further).filter(|flag| {
-        let own = flags::role(flag);
+    let shown = notable.iter().copied().chain(further).filter(|flag| {
+        let own = cell.role(flag);
         own == role || (own == Role::Incidental && role == Role::Setting)
     });
-    let phrases = shown.filter_map(|flag| Some(phrase(flag, &cell.value(flag)?)));
+    let phrases = shown.filter_map(|flag| Some(phrase(about, flag, &cell.value(flag)?)));
     phrases.collect::<Vec<_>>().join(", ")
 }
 
-fn phrase(flag: &str, value: &str) -> String {
+fn phrase(about: &About, flag: &str, value: &str) -> String {
+    if let Some(label) = about.labels.iter().find(|label| label.setting == flag) {
+        return label.phrase.replace("{}", value);
+    }
     match flag {
-        "model" | "task" | PRECISION | flags::VARIANT | flags::DEVICE_NAME => value.to_owned(),
-        "seq_length" => format!("length {value}"),
-        "image_size" => format!("{value} px"),
+        PRECISION | flags::VARIANT | flags::DEVICE_NAME => value.to_owned(),
         BATCH_SIZE => format!("batch {value}"),
         _ if value == "true" => flags::spelled(flag),
         _ => format!("{} {value}", flags::spelled(flag)),
@@ -63,13 +64,14 @@ fn phrase(flag: &str, value: &str) -> String {
 }
 
 fn with_details(cell: &Cell, name: &str, details: &[&str]) -> String {
-    let phrases = (details.iter()).filter_map(|flag| Some(phrase(flag, cell.identity.get(*flag)?)));
+    let phrases = (details.iter())
+        .filter_map(|flag| Some(phrase(cell.about(), flag, cell.identity.get(*flag)?)));
     joined(std::iter::once(name.to_owned()).chain(phrases), " ")
 }
 
 /// The backend, and which of its devices where that matters.
 pub fn backend(cell: &Cell) -> String {
-    with_details(cell, cell.backend(), &["device", flags::DEVICE_NAME])
+    with_details(cell, cell.backend(), &[flags::DEVICE, flags::DEVICE_NAME])
 }
 
 /// The implementation, with its variant and build.
@@ -120,11 +122,10 @@ pub fn marked(name: String, marks: &[&str]) -> String {
 
 /// A value's place in a table: the usual order of well-known names, then numbers by size.
 pub fn rank(value: &str) -> (usize, u64, String) {
-    const USUAL: [&str; 15] = [
-        "cpu", "wgpu", "cuda", "mps", "stock", "tuned", "pytorch", "numpy", "numba", "train",
-        "infer", "fit", "eval", "f16", "bf16",
-    ];
-    let usual = USUAL.iter().take_while(|&&known| known != value).count();
+    let twins = twins::LIBRARIES.map(|library| library.implementation);
+    let usual = (flags::BACKENDS.into_iter().chain(flags::BURNS).chain(twins))
+        .chain(["train", "infer", "fit", "eval", "f16", "bf16"]);
+    let usual = usual.take_while(|&known| known != value).count();
     let digits = value.split(|c: char| !c.is_ascii_digit()).next();
     let number = digits.and_then(|digits| digits.parse().ok());
     (usual, number.unwrap_or(u64::MAX), value.to_owned())
@@ -134,7 +135,7 @@ pub fn rank(value: &str) -> (usize, u64, String) {
 pub fn order(cell: &Cell) -> impl Ord + use<> {
     let part = |role: Role| -> Vec<_> {
         let flags = cell.identity.iter();
-        let of_role = flags.filter(|(flag, _)| flags::role(flag) == role && *flag != MODE);
+        let of_role = flags.filter(|(flag, _)| cell.role(flag) == role && *flag != MODE);
         of_role
             .map(|(flag, value)| (flag.clone(), rank(value)))
             .collect()

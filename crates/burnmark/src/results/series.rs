@@ -4,21 +4,6 @@ use super::Cell;
 use crate::statistics::{extent, median};
 use burnmark_core::record::{Latency, Measurement, Record};
 
-/// The order of a step's phases. Any others follow.
-const PHASES: [&str; 11] = [
-    "data",
-    "read",
-    "decode",
-    "transform",
-    "upload",
-    "forward",
-    "loss",
-    "backward",
-    "wait for ranks",
-    "communication",
-    "update",
-];
-
 #[derive(Clone, Debug)]
 pub struct Series<'a> {
     pub cell: &'a Cell,
@@ -102,7 +87,7 @@ impl<'a> Series<'a> {
         })
     }
 
-    /// The median time of each phase, in the order of a step.
+    /// The median time of each phase, in the order of a step. Any that are not declared follow.
     pub fn phases_ms(&self) -> Vec<(&'a str, f64)> {
         let all = self.samples.iter().filter_map(|s| s.1.phases_ms.as_ref());
         let by_name = crate::group_by(all.flatten(), |phase| phase.0.as_str());
@@ -110,7 +95,13 @@ impl<'a> Series<'a> {
             Some((name, median(times.into_iter().map(|phase| *phase.1))?))
         };
         let mut phases: Vec<(&str, f64)> = by_name.into_iter().filter_map(typical).collect();
-        phases.sort_by_key(|phase| PHASES.iter().take_while(|&&known| known != phase.0).count());
+        phases.sort_by_key(|phase| {
+            self.cell
+                .about()
+                .step_phases()
+                .take_while(|&known| known != phase.0)
+                .count()
+        });
         phases
     }
 

@@ -2,7 +2,10 @@
 
 use super::folder::Layout;
 use crate::{
-    flags::{self, BACKEND, BUILD, Flags, IMPLEMENTATION, RANKS, WORKLOAD},
+    flags::{
+        self, BACKEND, BUILD, DEVICE, Flags, IMPLEMENTATION, PROFILE_OPS, RANKS, WARMUP_STEPS,
+        WORKLOAD,
+    },
     suite::PlannedCell,
     twins,
 };
@@ -15,31 +18,55 @@ use std::{
 
 const DATA_VARIABLE: &str = "BURNMARK_DATA";
 
+/// What a workload takes on a GPU when it is given no `--warmup-steps`.
+const GPU_WARMUP_STEPS: &str = "6";
+
 /// The command of one run. Every error says why the cell is unavailable here.
 pub fn run(cell: &PlannedCell, layout: &Layout, round: u32) -> Result<Command> {
+    let mut command = contender(cell, layout)?;
+    command.arg("--out").arg(layout.run(cell, round));
+    Ok(command)
+}
+
+/// What can be done before a cell is timed: its kernels compiled, or its twin's export made.
+pub fn preparation(cell: &PlannedCell, layout: &Layout) -> Result<Command> {
+    let mut command = contender(cell, layout)?;
+    if cell.is_twin() {
+        return export(cell, layout);
+    }
+    command.arg("--compile-only");
+    Ok(command)
+}
+
+fn contender(cell: &PlannedCell, layout: &Layout) -> Result<Command> {
     if cell.lacks_real_device {
         return Err(Error::unavailable(format!(
             "{} has only a software adapter here; install the GPU's driver, or run on the \
              adapter with --set real-devices-only=false",
             cell.flags[BACKEND]
         )));
+    } else if cell.is_twin() {
+        return twin(cell, layout);
     }
-    let mut command = if cell.is_twin() {
-        let mut command = launched(cell, twins::interpreter()?)?;
-        command.arg(twins::script(cell.workload())?);
-        command.arg("--from").arg(layout.export(cell));
-        for flag in [IMPLEMENTATION, BACKEND] {
-            command.arg(format!("--{flag}")).arg(&cell.flags[flag]);
-        }
-        command
-    } else {
-        workload(cell, &cell.flags)?
-    };
-    if let Some(build) = cell.flags.get(BUILD) {
-        command.env("BURNMARK_KERNEL_CACHE", layout.kernel_cache(build));
+    let mut command = workload(cell, &cell.flags)?;
+    if let Some(cache) = layout.kernel_cache(cell) {
+        command.env("BURNMARK_KERNEL_CACHE", cache);
     }
-    command.arg("--out").arg(layout.run(cell, round));
     Ok(command)
+}
+
+/// The export is made on `cpu`, so what depends on the device is given as flags.
+fn twin(cell: &PlannedCell, layout: &Layout) -> Result<Command> {
+    let mut command = launched(cell, twins::interpreter()?)?;
+    command.arg(twins::script(cell.workload())?);
+    command.arg("--from").arg(layout.export(cell));
+    let passed = [IMPLEMENTATION, BACKEND, DEVICE, WARMUP_STEPS, PROFILE_OPS];
+    let mut flags = cell.flags.clone();
+    flags.retain(|flag, _| passed.contains(&flag.as_str()));
+    if cell.is_on_gpu() {
+        (flags.entry(WARMUP_STEPS.into())).or_insert(GPU_WARMUP_STEPS.into());
+    }
+    with_flags(command, &flags)
 }
 
 /// The command that writes what a twin replays.
@@ -50,7 +77,10 @@ pub fn export(cell: &PlannedCell, layout: &Layout) -> Result<Command> {
 }
 
 fn workload(cell: &PlannedCell, flags: &Flags) -> Result<Command> {
-    let mut command = launched(cell, cell.programs.path(cell.workload())?)?;
+    with_flags(launched(cell, cell.programs.path(cell.workload())?)?, flags)
+}
+
+fn with_flags(mut command: Command, flags: &Flags) -> Result<Command> {
     for (flag, value) in flags {
         let option = format!("--{}", flags::spelled(flag));
         match (flag.as_str(), value.as_str()) {

@@ -1,6 +1,9 @@
 //! A suite's output folder: what makes it one, and where each run goes.
 
-use crate::suite::{Plan, PlannedCell};
+use crate::{
+    flags::BUILD,
+    suite::{Plan, PlannedCell},
+};
 use burnmark_core::{Error, Result, files, record};
 use serde::{Deserialize, Serialize};
 use std::{
@@ -42,8 +45,28 @@ impl Layout {
         self.exports().join(cell.export_name())
     }
 
-    pub fn kernel_cache(&self, build: &str) -> PathBuf {
-        self.0.join(".kernel-cache").join(build)
+    /// Makes way for an export, which an earlier process may have left half written.
+    pub fn clear_export(&self, cell: &PlannedCell) -> Result<()> {
+        remove(&self.export(cell))?;
+        files::create_folder(&self.exports())
+    }
+
+    /// The folder's own, for a cell that does not use the user's.
+    pub fn kernel_cache(&self, cell: &PlannedCell) -> Option<PathBuf> {
+        let build = cell.flags.get(BUILD).map(String::as_str);
+        let name = build.or(cell.precompile.then_some("default"))?;
+        Some(self.0.join(".kernel-cache").join(name))
+    }
+
+    /// Says that a cell's kernels are in the cache. It lies in that cache, and is lost with it.
+    pub fn compiled_mark(&self, cell: &PlannedCell) -> Option<PathBuf> {
+        let marks = self.kernel_cache(cell)?.join("compiled");
+        Some(marks.join(cell.folder_name()))
+    }
+
+    /// What was printed while the cell was compiled or exported beforehand.
+    pub fn preparation_log(&self, cell: &PlannedCell) -> PathBuf {
+        self.cell(cell).join("preparation.log")
     }
 }
 
@@ -112,8 +135,10 @@ impl Manifest {
 
     fn note_programs(&mut self, plan: &Plan) {
         for cell in plan.cells.iter().filter(|cell| !cell.is_twin()) {
-            let Some(stamp) = stamp(cell) else { continue };
-            let name = match cell.flags.get(crate::flags::BUILD) {
+            let Some(stamp) = cell.programs.stamp(cell.workload()) else {
+                continue;
+            };
+            let name = match cell.flags.get(BUILD) {
                 Some(build) => format!("{build}/{}", cell.workload()),
                 None => cell.workload().to_owned(),
             };
@@ -126,12 +151,6 @@ impl Manifest {
             }
         }
     }
-}
-
-fn stamp(cell: &PlannedCell) -> Option<String> {
-    let metadata = cell.programs.path(cell.workload()).ok()?.metadata().ok()?;
-    let modified = jiff::Timestamp::try_from(metadata.modified().ok()?).ok()?;
-    Some(format!("{} bytes, {modified:.0}", metadata.len()))
 }
 
 /// Removes a folder that may not exist.

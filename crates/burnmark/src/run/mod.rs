@@ -3,6 +3,7 @@
 mod commands;
 mod folder;
 mod outcome;
+mod preparation;
 mod process;
 mod progress;
 mod runner;
@@ -19,7 +20,7 @@ use crate::{
 use burnmark_core::{Error, ErrorKind, Result, files};
 use folder::{Claim, Layout};
 use runner::Runner;
-use std::{collections::HashSet, path::PathBuf, time::Duration};
+use std::{collections::HashSet, num::NonZeroUsize, path::PathBuf, time::Duration};
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
@@ -40,6 +41,9 @@ pub struct Options {
     /// Stop after this long, as in `10m`, and report what has run
     #[arg(long, value_name = "TIME", value_parser = units::parse_duration)]
     budget: Option<Duration>,
+    /// With `precompile`: the cells that are prepared at once [default: one for each core]
+    #[arg(long, value_name = "N")]
+    jobs: Option<NonZeroUsize>,
     /// When resuming, also repeat the runs that failed or timed out
     #[arg(long, alias = "retry_failed")]
     retry_failed: bool,
@@ -119,13 +123,14 @@ fn new_folder(suite: &Suite) -> PathBuf {
 }
 
 fn dry_run(plan: &Plan, layout: &Layout) -> String {
-    let (mut lines, mut exported) = (String::new(), HashSet::new());
+    let (mut lines, mut prepared) = (String::new(), HashSet::new());
     for (cell, round) in plan.runs() {
         let needed = commands::run(cell, layout, round).and_then(|run| {
-            let export = cell.is_twin().then(|| commands::export(cell, layout));
-            let export = export.transpose()?;
-            let export = export.filter(|_| exported.insert(cell.export_name()));
-            Ok(export.into_iter().chain([run]))
+            let is_needed = cell.is_twin() || preparation::is_wanted(cell);
+            let first = is_needed.then(|| commands::preparation(cell, layout));
+            let first = first.transpose()?;
+            let first = first.filter(|_| prepared.insert(preparation::job_name(cell)));
+            Ok(first.into_iter().chain([run]))
         });
         match needed {
             Ok(needed) => lines.extend(needed.map(|command| commands::quoted(&command) + "\n")),

@@ -7,7 +7,7 @@ use crate::{
     twins, units,
 };
 use burnmark_core::{
-    ErrorKind, Result, files, host,
+    About, ErrorKind, Result, files, host,
     record::{self, Failure, Record, Status, SuiteRun},
 };
 use serde_json::{Value, json};
@@ -173,6 +173,7 @@ fn blank(cell: &PlannedCell, place: &SuiteRun) -> Record {
         run_id: format!("{}-{}-{}", place.id, cell.folder_name(), place.round),
         started_at: format!("{:.0}", jiff::Timestamp::now()),
         workload: cell.workload().to_owned(),
+        about: Some(About::clone(&cell.about)),
         implementation: cell.flags[IMPLEMENTATION].clone(),
         ranks: 1,
         settings: [(BACKEND.to_owned(), json!(cell.flags[BACKEND]))].into(),

@@ -53,7 +53,31 @@ impl Progress {
         if let Some(left) = self.time_left(waiting) {
             line += &format!(" (about {} left)", units::duration(left));
         }
-        self.bar.suspend(|| crate::tell(&line));
+        self.say(&line);
+    }
+
+    pub fn preparing(&self, jobs: usize, width: usize) {
+        let cells = units::counted(jobs, "cell");
+        let line = format!("preparing {cells}, {} at a time", width.min(jobs));
+        self.say(&line);
+        self.bar.set_message(line);
+    }
+
+    pub fn prepared(&self, cell: &PlannedCell, took: Duration) {
+        let verb = if cell.is_twin() {
+            "exported"
+        } else {
+            "compiled"
+        };
+        self.say(&format!(
+            "{verb} {} in {}",
+            cell.label(),
+            units::duration(took)
+        ));
+    }
+
+    pub fn say(&self, line: &str) {
+        self.bar.suspend(|| crate::tell(line));
     }
 
     /// A cell that has not run yet is taken to last as long as the mean of those that have.

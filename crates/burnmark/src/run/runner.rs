@@ -1,9 +1,10 @@
-//! Working through a plan's runs, one process at a time.
+//! Working through a plan's runs, one timed process at a time.
 
 use super::{
     Options, commands,
     folder::{self, Layout, Manifest},
     outcome::{self, Fault},
+    preparation::Preparation,
     process::{self, Ending, Interrupt},
     progress::Progress,
 };
@@ -12,7 +13,7 @@ use crate::{
     units::counted,
 };
 use burnmark_core::{
-    Error, ErrorKind, Result, files,
+    Error, ErrorKind, Result, files, host,
     record::{Record, Status, SuiteRun},
 };
 use std::{
@@ -23,7 +24,8 @@ use std::{
     time::Instant,
 };
 
-type Run<'a> = (&'a PlannedCell, u32);
+/// A cell and a round.
+pub type Run<'a> = (&'a PlannedCell, u32);
 
 /// How the suite went, the runs of earlier attempts included.
 #[derive(Debug, Default)]
@@ -38,8 +40,7 @@ pub struct Runner<'a> {
     manifest: &'a Manifest,
     plan: &'a Plan,
     queue: VecDeque<Run<'a>>,
-    /// The names of the exports that are complete.
-    exports: HashSet<String>,
+    preparation: Preparation<'a>,
     deadline: Option<Instant>,
     interrupt: Interrupt,
     tally: Tally,
@@ -60,7 +61,11 @@ impl<'a> Runner<'a> {
             manifest,
             plan,
             queue: VecDeque::new(),
-            exports: HashSet::new(),
+            preparation: Preparation::new(
+                layout,
+                &plan.cells,
+                options.jobs.map_or_else(host::cores, usize::from),
+            ),
             deadline: options.budget.map(|budget| Instant::now() + budget),
             interrupt,
             tally: Tally::default(),
@@ -97,16 +102,18 @@ impl<'a> Runner<'a> {
 
     fn work(&mut self) -> Result<()> {
         let mut progress = Progress::new();
-        while !self.interrupt.arrived() && !self.is_out_of_budget() {
-            let Some(run @ (cell, _)) = self.queue.pop_front() else {
-                return Ok(());
+        while !self.queue.is_empty() && !self.interrupt.arrived() && !self.is_out_of_budget() {
+            let place = self.preparation.next_run(&self.queue);
+            let Some(run @ (cell, _)) = place.and_then(|place| self.queue.remove(place)) else {
+                (self.preparation).wave(&self.queue, self.deadline, &self.interrupt, &progress)?;
+                continue;
             };
             progress.started(cell, self.queue.len());
             let started = Instant::now();
             let fault = self.attempt(run)?;
             let record = self.settle(run, fault)?;
             self.account(cell, &record);
-            self.drop_spent_export(cell)?;
+            self.preparation.drop_spent_export(cell, &self.queue)?;
             let waiting = self.queue.iter().map(|run| run.0);
             progress.ended(run, &record, started.elapsed(), waiting);
         }
@@ -147,20 +154,19 @@ impl<'a> Runner<'a> {
     }
 
     fn export(&mut self, cell: &PlannedCell, log: &Path) -> Result<Option<Fault>> {
-        if self.exports.contains(&cell.export_name()) {
+        if self.preparation.is_done(cell) {
             return Ok(None);
         }
         let command = match commands::export(cell, self.layout) {
             Ok(command) => command,
             Err(error) => return Ok(Some(Fault::unavailable(error.message))),
         };
-        files::create_folder(&self.layout.exports())?;
+        self.layout.clear_export(cell)?;
         let (succeeded, fault) = self.supervise(command, cell, log)?;
         if !succeeded {
-            folder::remove(&self.layout.export(cell))?;
             return Ok(Some(fault));
         }
-        self.exports.insert(cell.export_name());
+        self.preparation.finish(cell)?;
         Ok(None)
     }
 
@@ -202,8 +208,9 @@ impl<'a> Runner<'a> {
             return;
         }
         let kind = record.error.as_ref().map(|error| error.kind.as_str());
-        let too_large =
-            record.status == Status::Timeout || kind == Some(ErrorKind::OutOfMemory.name());
+        // A shape beyond the device's limit for one buffer is refused as unavailable.
+        let too_large = matches!(record.status, Status::Timeout | Status::Unavailable)
+            || kind == Some(ErrorKind::OutOfMemory.name());
         let series = cell.rising_series.as_ref().filter(|_| too_large);
         let no_failure = matches!(record.status, Status::Unavailable | Status::Interrupted);
         // Finding where memory ends is what a rising series is for.
@@ -213,15 +220,6 @@ impl<'a> Runner<'a> {
         let larger = from_here.filter(|c| series.is_some() && c.rising_series.as_ref() == series);
         let pointless: HashSet<_> = larger.chain([cell]).map(|cell| &cell.flags).collect();
         self.queue.retain(|run| !pointless.contains(&run.0.flags));
-    }
-
-    fn drop_spent_export(&mut self, cell: &PlannedCell) -> Result<()> {
-        let name = cell.export_name();
-        let needs_it = |run: &Run| run.0.is_twin() && run.0.export_name() == name;
-        if cell.is_twin() && !self.queue.iter().any(needs_it) && self.exports.remove(&name) {
-            folder::remove(&self.layout.export(cell))?;
-        }
-        Ok(())
     }
 }
 

@@ -39,6 +39,8 @@ pub struct Benchmark {
     pub rising: Option<String>,
     /// Whether a backend that has only a software adapter counts as missing.
     pub real_devices_only: bool,
+    /// Whether kernels are compiled, and exports made, side by side before they are timed.
+    pub precompile: bool,
 }
 
 /// `--set KEY=VALUE`: one key changed in every benchmark.
@@ -74,6 +76,7 @@ impl Default for Benchmark {
             time_limit: Duration::from_secs(600),
             rising: None,
             real_devices_only: false,
+            precompile: false,
         }
     }
 }
@@ -98,6 +101,7 @@ impl Benchmark {
             [value] => Ok(value.as_str()),
             _ => Err("it cannot be an axis; give one value"),
         };
+        let switch = || only()?.parse().or(Err("write true or false"));
         match key {
             _ if !is_name(key) => return Err("this is not the name of a flag".into()),
             _ if values.is_empty() || values.iter().any(String::is_empty) => {
@@ -110,10 +114,10 @@ impl Benchmark {
             }
             "time_limit" => self.time_limit = units::parse_duration(only()?)?,
             "rising" => self.rising = Some(flags::canonical(only()?)),
-            "real_devices_only" => {
-                self.real_devices_only = only()?.parse().or(Err("write true or false"))?;
-            }
-            "out" | "json" | "export" | "list_devices" | "completions" | "help" | "version" => {
+            "real_devices_only" => self.real_devices_only = switch()?,
+            "precompile" => self.precompile = switch()?,
+            "out" | "json" | "export" | "list_devices" | "completions" | "help" | "version"
+            | "describe" | "compile_only" => {
                 return Err("the suite runner owns this flag; remove it".into());
             }
             flags::BUILD => return Err("name builds with `--build NAME=FOLDER`".into()),
@@ -160,14 +164,33 @@ impl Suite {
             Some((_, text)) if !name.is_file() => (*text).to_owned(),
             _ => read_text(name)?,
         };
+        Self::parse(name, &text, overrides)
+    }
+
+    /// The built-in suite that has every workload.
+    pub fn general() -> Result<Self> {
+        let (name, text) = BUILT_IN[0];
+        Self::parse(name.as_ref(), text, &[])
+    }
+
+    fn parse(name: &Path, text: &str, overrides: &[Override]) -> Result<Self> {
         let source = Source {
             path: name.to_owned(),
-            text: &text,
+            text,
         };
         Ok(Self {
             name: (name.file_stem().unwrap_or_default().to_string_lossy()).into_owned(),
             benchmarks: source.benchmarks(overrides)?,
         })
+    }
+
+    /// In the file's order, with repeats.
+    pub fn workloads(&self) -> impl Iterator<Item = &str> {
+        let named = self
+            .benchmarks
+            .iter()
+            .filter_map(|b| b.values(flags::WORKLOAD));
+        named.flatten().map(String::as_str)
     }
 }
 

@@ -7,8 +7,14 @@ use crate::{
     select::Selector,
     twins,
 };
-use burnmark_core::{Error, Result, random::Seed};
-use std::{cell::LazyCell, collections::HashSet, path::Path, time::Duration};
+use burnmark_core::{About, Error, Result, random::Seed};
+use std::{
+    cell::LazyCell,
+    collections::{HashMap, HashSet},
+    path::Path,
+    rc::Rc,
+    time::Duration,
+};
 
 const MAX_CELLS: usize = 10_000;
 /// As a backend: `cpu`, and each GPU backend that has a real device.
@@ -27,6 +33,7 @@ pub struct PlannedCell {
     pub flags: Flags,
     /// What tells this cell from others in a report.
     pub identity: Flags,
+    pub about: Rc<About>,
     pub programs: Programs,
     pub repeats: u32,
     pub time_limit: Duration,
@@ -34,6 +41,7 @@ pub struct PlannedCell {
     pub rising_series: Option<Flags>,
     /// Set where the suite wants real devices and this backend has only a software adapter.
     pub lacks_real_device: bool,
+    pub precompile: bool,
 }
 
 pub struct Plan {
@@ -46,12 +54,21 @@ impl PlannedCell {
     }
 
     pub fn is_twin(&self) -> bool {
-        twins::is_twin(&self.flags[IMPLEMENTATION])
+        twins::is_twin_of(&self.about, &self.flags[IMPLEMENTATION])
+    }
+
+    pub fn is_on_gpu(&self) -> bool {
+        self.flags[BACKEND] != "cpu"
+    }
+
+    /// Whether the two differ in their implementation alone, and so share a row of the table.
+    pub fn shares_row_with(&self, other: &Self) -> bool {
+        self.flags[BACKEND] == other.flags[BACKEND] && self.case().eq(other.case())
     }
 
     /// The flags that it shares with its rivals, whose runs go next to its own.
     fn case(&self) -> impl Iterator<Item = (&String, &String)> {
-        (self.identity.iter()).filter(|(flag, _)| flags::role(flag) != Role::Contender)
+        (self.identity.iter()).filter(|(flag, _)| flags::role(&self.about, flag) != Role::Contender)
     }
 
     pub fn label(&self) -> String {
@@ -71,7 +88,8 @@ impl PlannedCell {
     /// The flags of the export that its twin replays. Weights and batches are made on the host.
     pub fn export_flags(&self) -> Flags {
         let mut export = self.flags.clone();
-        export.retain(|flag, _| flags::role(flag) != Role::Contender);
+        export.retain(|flag, _| flags::role(&self.about, flag) != Role::Contender);
+        export.remove(flags::PROFILE_OPS);
         export.insert(BACKEND.into(), "cpu".into());
         export
     }
@@ -93,6 +111,7 @@ impl Plan {
     pub fn new(suite: &Suite, builds: &[Build], only: &[Selector]) -> Result<Self> {
         let devices = LazyCell::new(|| list_devices(suite, &builds[0].programs));
         let (mut cells, mut seen) = (Vec::new(), HashSet::new());
+        let mut abouts = HashMap::new();
         for benchmark in &suite.benchmarks {
             let axes = axes(benchmark, builds, || devices.real_backends());
             let size = (axes.iter()).fold(1, |size: usize, axis| size.saturating_mul(axis.1.len()));
@@ -101,9 +120,13 @@ impl Plan {
                     "the suite has more than {MAX_CELLS} cells; shorten its axes"
                 )));
             }
-            for flags in product(&axes).into_iter().filter_map(runnable) {
-                if seen.insert(flags.clone()) {
-                    cells.push(cell(benchmark, flags, builds, || &devices));
+            for flags in product(&axes) {
+                let about: &Rc<About> = (abouts.entry(flags[WORKLOAD].clone()))
+                    .or_insert_with_key(|workload| builds[0].programs.about(workload).into());
+                if let Some(flags) = runnable(flags, about)
+                    && seen.insert(flags.clone())
+                {
+                    cells.push(cell(benchmark, flags, about, builds, || &devices));
                 }
             }
         }
@@ -144,8 +167,7 @@ impl Plan {
 
 /// Where no workload can list devices, `cpu` remains, and its rows say what is wrong.
 fn list_devices(suite: &Suite, programs: &Programs) -> DeviceList {
-    let workloads = suite.benchmarks.iter().filter_map(|b| b.values(WORKLOAD));
-    let built = workloads.flatten().find(|name| programs.path(name).is_ok());
+    let built = suite.workloads().find(|name| programs.path(name).is_ok());
     match built.map(|workload| programs.devices(workload)) {
         Some(Ok(devices)) => devices,
         Some(Err(error)) => {
@@ -199,12 +221,15 @@ fn product(axes: &[(String, Vec<String>)]) -> Vec<Flags> {
 }
 
 /// Gives a twin its own backend, and leaves out pairs that do not exist, such as numpy on cuda.
-fn runnable(mut flags: Flags) -> Option<Flags> {
-    if !twins::is_twin(&flags[IMPLEMENTATION]) {
+fn runnable(mut flags: Flags, about: &About) -> Option<Flags> {
+    if !twins::is_twin_of(about, &flags[IMPLEMENTATION]) {
         return (flags[BACKEND] != "mps").then_some(flags);
     }
     let backend = twins::backend_beside(&flags[IMPLEMENTATION], &flags[BACKEND])?.to_owned();
-    flags.retain(|flag, _| flag == IMPLEMENTATION || flags::role(flag) != Role::Contender);
+    // Only CUDA numbers its devices for both sides.
+    let is_shared =
+        |flag: &str| flag == IMPLEMENTATION || (flag == flags::DEVICE && backend == "cuda");
+    flags.retain(|flag, _| is_shared(flag) || flags::role(about, flag) != Role::Contender);
     flags.insert(BACKEND.into(), backend);
     Some(flags)
 }
@@ -212,12 +237,13 @@ fn runnable(mut flags: Flags) -> Option<Flags> {
 fn cell<'a>(
     benchmark: &Benchmark,
     flags: Flags,
+    about: &Rc<About>,
     builds: &[Build],
     devices: impl Fn() -> &'a DeviceList,
 ) -> PlannedCell {
     let is_axis = |flag: &str| benchmark.values(flag).is_some_and(|all| all.len() > 1);
     let identity = (flags.iter())
-        .filter(|(flag, _)| flags::role(flag) != Role::Incidental || is_axis(flag))
+        .filter(|(flag, _)| flags::role(about, flag) != Role::Incidental || is_axis(flag))
         .filter(|(flag, value)| !flags::is_default(flag, value))
         .map(|(flag, value)| (flag.clone(), without_folders(value)))
         .collect();
@@ -233,11 +259,13 @@ fn cell<'a>(
         && devices().devices.iter().any(|d| &d.backend == backend);
     PlannedCell {
         identity,
+        about: Rc::clone(about),
         programs: build.unwrap_or(&builds[0]).programs.clone(),
         repeats: benchmark.repeats,
         time_limit: benchmark.time_limit,
         rising_series,
         lacks_real_device,
+        precompile: benchmark.precompile,
         flags,
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::sandbox::{Output, Sandbox};
 use serde_json::{Value, json};
-use std::process::Command;
+use std::{process::Command, sync::LazyLock};
 
 const WIDTHS: [u32; 3] = [320, 768, 1400];
 
@@ -23,6 +23,7 @@ addEventListener('load', () => {
       answer_top: box(page.querySelector('#fastest .card')).top,
       bars: all('#peak .track i').map(bar => box(bar).width / box(bar.parentElement).width),
       curves: all('polyline').filter(line => line.getTotalLength() > 50).length,
+      rivals: all('.rivals:first-of-type > div').map(column => [box(column).top, column.innerText]),
       text: page.body.innerText,
     };
   });
@@ -44,18 +45,26 @@ fn browser() -> Option<&'static str> {
     found
 }
 
-fn facts(sandbox: &Sandbox) -> Option<Vec<Value>> {
+/// Of the varied page at each width, then of the page of markup. A browser is slow to start.
+static FACTS: LazyLock<Vec<Value>> = LazyLock::new(|| facts().unwrap_or_default());
+
+fn markup() -> String {
+    let long = "w".repeat(150);
+    format!("\"'></title><img src=x onerror=alert(1)>{{{{7*7}}}}{long}")
+}
+
+fn facts() -> Option<Vec<Value>> {
     let mut command = Command::new(browser()?);
-    let page = sandbox
-        .burnmark("report all --format html")
-        .expect(0, &[])
-        .stdout;
-    sandbox.write("report.html", page);
-    let frames = WIDTHS.map(|w| format!("<iframe src=report.html width={w} height=800></iframe>"));
-    sandbox.write(
-        "probe.html",
-        format!("<title></title>{PROBE}{}", frames.concat()),
-    );
+    let (sandbox, other) = (Sandbox::new(), Sandbox::new());
+    sandbox.add_varied_runs();
+    other.add_runs_named(&markup());
+    let mut probe = format!("<title></title>{PROBE}");
+    for (name, records) in [("varied.html", &sandbox), ("markup.html", &other)] {
+        let page = records.burnmark("report all --format html").expect(0, &[]);
+        sandbox.write(name, page.stdout);
+        probe.extend(WIDTHS.map(|w| format!("<iframe src={name} width={w} height=800></iframe>")));
+    }
+    sandbox.write("probe.html", probe);
 
     let flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-sync \
         --disable-background-networking --disable-component-update \
@@ -90,15 +99,15 @@ fn assert_sound(facts: &Value) {
 
 #[test]
 fn the_page_opens_with_the_answer_and_fits_wide_and_narrow() {
-    let sandbox = Sandbox::new();
-    sandbox.add_varied_runs();
-    for facts in facts(&sandbox).into_iter().flatten() {
-        assert_sound(&facts);
+    for (facts, width) in FACTS.iter().zip(WIDTHS) {
+        assert_sound(facts);
         let sections = json!([
             "fastest",
             "throughput",
             "latency",
             "phases",
+            "operators",
+            "counts",
             "batch-size",
             "learning",
             "peak",
@@ -117,6 +126,14 @@ fn the_page_opens_with_the_answer_and_fits_wide_and_narrow() {
         ] {
             assert!(answer.contains(phrase), "no {phrase:?} in {answer:?}");
         }
+        let (ours, twin) = (&facts["rivals"][0], &facts["rivals"][1]);
+        assert_eq!(
+            ours[0] == twin[0],
+            width > 320,
+            "side by side, where they fit"
+        );
+        let operators = ours[1].as_str().unwrap();
+        assert!(operators.contains("3 calls, 6.00 ms") && !operators.contains("matmul_f32"));
         // Twenty cells with a loss, six lines against batch size, and one of quality.
         assert_eq!(facts["curves"], 27);
         let bars = facts["bars"].as_array().unwrap();
@@ -130,14 +147,8 @@ fn the_page_opens_with_the_answer_and_fits_wide_and_narrow() {
 
 #[test]
 fn markup_in_a_record_is_shown_as_text() {
-    let text = format!(
-        "\"'></title><img src=x onerror=alert(1)>{{{{7*7}}}}{}",
-        "w".repeat(150)
-    );
-    let sandbox = Sandbox::new();
-    sandbox.add_runs_named(&text);
-    for facts in facts(&sandbox).into_iter().flatten() {
-        assert_sound(&facts);
-        assert!(facts["text"].as_str().unwrap().contains(&text));
+    for facts in FACTS.iter().skip(WIDTHS.len()) {
+        assert_sound(facts);
+        assert!(facts["text"].as_str().unwrap().contains(&markup()));
     }
 }

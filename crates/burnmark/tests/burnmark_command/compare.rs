@@ -1,7 +1,7 @@
 //! `burnmark compare`: verdicts, pairing, notes and the exit codes of the gate.
 
 use crate::{
-    records::steady,
+    records::{profile, steady},
     sandbox::{Output, Sandbox},
 };
 use serde_json::{Value, json};
@@ -25,6 +25,27 @@ fn each_verdict_has_its_exit_code() {
     gate(&[700.0, 1000.0, 900.0], json!({})).expect(0, &["inconclusive"]);
     gate(&[100.0], json!({})).expect(125, &["0.100× inconclusive", "two runs a side"]);
     gate(&[1000.0, 1000.0], json!({})).expect(0, &["same"]);
+}
+
+#[test]
+fn the_operator_that_moved_is_named() {
+    let sandbox = Sandbox::new();
+    sandbox.add_runs(
+        "a",
+        &steady(1000.0),
+        json!({"operator_profile": profile(2.0)}),
+    );
+    sandbox.add_runs(
+        "b",
+        &steady(800.0),
+        json!({"operator_profile": profile(4.5)}),
+    );
+    (sandbox.burnmark("compare a b")).expect(0, &["linear in backward: 2.00 ms to 4.50 ms"]);
+    (sandbox.burnmark("compare b a")).expect(0, &["linear in backward: 4.50 ms to 2.00 ms"]);
+    sandbox
+        .burnmark("compare a a")
+        .expect(0, &[])
+        .without("linear");
 }
 
 #[test]

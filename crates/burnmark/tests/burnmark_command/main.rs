@@ -1,8 +1,10 @@
 //! Tests of the `burnmark` command, on stand-in workloads and made-up records.
 
+mod about;
 mod browser;
 mod compare;
 mod devices;
+mod precompile;
 mod ranks;
 mod records;
 mod report;

@@ -9,6 +9,18 @@ pub fn steady(middle: f64) -> [f64; 5] {
     [0.99, 1.005, 1.0, 0.995, 1.01].map(|share| share * middle)
 }
 
+/// A step's operators, of which `linear` takes `linear_ms` and the rest 4 ms.
+pub fn profile(linear_ms: f64) -> Value {
+    let kernels =
+        json!([{"name": "matmul_f32", "calls": 6, "ms": 0.5}, {"name": "sum", "calls": 3}]);
+    json!([
+        {"measurement": "train", "name": "adam", "phase": "update", "calls": 1, "ms": 3.0},
+        {"measurement": "train", "name": "linear", "phase": "backward", "calls": 3, "ms": linear_ms, "kernels": kernels},
+        {"measurement": "train", "name": "other", "phase": "step", "calls": 1, "ms": 1.0},
+        {"measurement": "eval", "name": "linear", "phase": "forward", "calls": 3, "ms": 50.0},
+    ])
+}
+
 fn merge(into: &mut Value, changes: &Value) {
     match changes.as_object().filter(|_| into.is_object()) {
         Some(fields) => (fields.iter()).for_each(|(name, value)| merge(&mut into[name], value)),
@@ -79,8 +91,18 @@ impl Sandbox {
             add(100.0, json!({"implementation": "stock"}));
             add(400.0, json!({}));
             add(200.0, json!({"implementation": "pytorch"}));
-            add(900.0, json!({"device": gpu, "tuned_operators": unmeasured}));
-            add(1000.0, json!({"device": gpu, "implementation": "pytorch"}));
+            let counts = json!({"launches": 1400, "uploaded_bytes": 2 << 20, "waits": 1});
+            add(
+                900.0,
+                json!({
+                    "device": gpu, "tuned_operators": unmeasured, "operator_profile": profile(6.0),
+                    "measurement": {"counts": counts},
+                }),
+            );
+            add(
+                1000.0,
+                json!({"device": gpu, "implementation": "pytorch", "operator_profile": profile(3.0)}),
+            );
             add(5000.0, json!({"device": software}));
         }
         let evaluations = [(1, 0.4), (2, 0.55), (3, 0.63)]
@@ -110,6 +132,7 @@ impl Sandbox {
             "device": {"backend": text, "name": text, "driver": text},
             "environment": {"cpu": text, "libraries": {text: text}}, "data": {"source": text},
             "check": {"compared": text}, "warnings": [{"message": text, "remedy": text}],
+            "operator_profile": [{"measurement": text, "name": text, "phase": text, "kernels": [{"name": text}]}],
             "measurement": {"name": text, "unit": text, "phases_ms": {text: 1.0}},
         });
         self.add_runs("all", &steady(10.0), changes.clone());

@@ -56,6 +56,43 @@ fn a_ratio_needs_the_same_device_and_setting() {
 }
 
 #[test]
+fn two_cards_of_one_model_give_no_ratio() {
+    let sandbox = Sandbox::new();
+    let add = |implementation: &str, device: u32, speed: f64| {
+        let changes = json!({
+            "implementation": implementation, "settings": {"device": device},
+            "device": {"backend": "cuda", "name": "GPU"},
+        });
+        sandbox.add_runs("all", &[speed], changes);
+    };
+    add("tuned", 1, 300.0);
+    add("pytorch", 0, 100.0);
+    sandbox.burnmark("report all").expect(0, &[]).without("×");
+    (sandbox.burnmark("compare --in all pytorch tuned"))
+        .expect(0, &[])
+        .without("×");
+    add("pytorch", 1, 150.0);
+    sandbox
+        .burnmark("report all")
+        .expect(0, &["2.00× PyTorch"])
+        .without("3.00×");
+}
+
+#[test]
+fn operators_and_counts_are_listed_and_counts_are_called_no_speed() {
+    let sandbox = Sandbox::new();
+    sandbox.add_varied_runs();
+    sandbox.burnmark("report all --format markdown").expect(
+        0,
+        &[
+            "| cuda tuned, batch 8 (unmeasured tuning) | linear | backward | 3 | 6.00 ms | 60% |",
+            "and no measure of speed",
+            "| cuda tuned, batch 8 (unmeasured tuning) | 1,400 | 2.00 MiB | 1 |",
+        ],
+    );
+}
+
+#[test]
 fn a_ratio_is_the_median_over_rounds() {
     let sandbox = Sandbox::new();
     for (round, ours, twin) in [(1, 100.0, 50.0), (2, 200.0, 40.0), (3, 300.0, 100.0)] {

@@ -1,24 +1,11 @@
 //! Running again into the same folder.
 
-use crate::sandbox::{Output, Sandbox};
+use crate::sandbox::{Output, Sandbox, signal, wait_until};
 use burnmark_core::record::Status;
-use std::{
-    process::{Child, Command, Stdio},
-    time::Duration,
-};
+use std::process::{Child, Stdio};
 
 const SUITE: &str =
     "repeats = 3\n[[benchmark]]\nworkload = 'alpha'\nimplementation = ['stock', 'tuned']\n";
-
-fn wait_until(condition: impl Fn() -> bool) {
-    for _ in 0..3000 {
-        if condition() {
-            return;
-        }
-        std::thread::sleep(Duration::from_millis(10));
-    }
-    panic!("waited for 30 s");
-}
 
 /// Starts the suite, and returns it with the process id of its fourth run, which hangs.
 fn start_and_hang(sandbox: &Sandbox) -> (Child, String) {
@@ -41,13 +28,12 @@ fn is_alive(process: &str) -> bool {
 
 #[test]
 fn a_suite_killed_halfway_resumes_with_nothing_lost_or_repeated() {
-    for (signal, code) in [("KILL", None), ("INT", Some(130)), ("TERM", Some(130))] {
+    for (name, code) in [("KILL", None), ("INT", Some(130)), ("TERM", Some(130))] {
         let sandbox = Sandbox::new();
         let (mut suite, hanging) = start_and_hang(&sandbox);
         let mut finished = sandbox.records();
         finished.retain(|record| record.status == Status::Ok);
-        let kill = format!("kill -{signal} {}", suite.id());
-        Output::of(Command::new("sh").args(["-c", &kill])).expect(0, &[]);
+        signal(&suite, name);
         assert_eq!(suite.wait().unwrap().code(), code);
         wait_until(|| !is_alive(&hanging));
 

@@ -5,15 +5,6 @@ use burnmark_core::record::Status;
 
 const ALPHA: &str = "[[benchmark]]\nworkload = 'alpha'\n";
 
-/// The value after `flag` in each line of the journal that has one.
-fn values(sandbox: &Sandbox, flag: &str) -> Vec<String> {
-    let value = |line: &String| {
-        let mut words = line.split(' ').skip_while(|word| *word != flag);
-        words.nth(1).map(str::to_owned)
-    };
-    sandbox.journal().iter().filter_map(value).collect()
-}
-
 #[test]
 fn rivals_take_turns_and_each_run_is_marked_with_its_round() {
     let sandbox = Sandbox::new();
@@ -31,7 +22,7 @@ fn rivals_take_turns_and_each_run_is_marked_with_its_round() {
     let starts = sandbox
         .journal()
         .into_iter()
-        .zip(values(&sandbox, "--implementation"));
+        .zip(sandbox.values("--implementation"));
     let starts: Vec<_> = starts
         .map(|(line, how)| format!("{}:{how}", &line[..1]))
         .collect();
@@ -118,9 +109,9 @@ fn twins_share_one_export_which_is_then_removed() {
         "`beta` has no twin",
     ];
     sandbox.run(&suite, "").expect(0, &expected);
-    let exports = values(&sandbox, "--export");
+    let exports = sandbox.values("--export");
     assert_eq!(exports.len(), 1);
-    assert_eq!(values(&sandbox, "--from"), vec![exports[0].clone(); 4]);
+    assert_eq!(sandbox.values("--from"), vec![exports[0].clone(); 4]);
     assert!(!sandbox.path(&exports[0]).exists());
 }
 
@@ -164,7 +155,7 @@ fn real_backends_leave_out_software_adapters() {
         let sandbox = Sandbox::new();
         sandbox.write("devices.json", devices);
         let output = sandbox.run(&format!("repeats = 1\n{ALPHA}{suite}"), "");
-        (values(&sandbox, "--backend"), output.expect(0, &[]))
+        (sandbox.values("--backend"), output.expect(0, &[]))
     };
     assert_eq!(backends(CPU_AND_SOFTWARE, "").0, ["cpu"]);
     assert_eq!(
@@ -189,10 +180,46 @@ fn a_rising_axis_stops_where_memory_ends() {
     let first_round = ["8", "8", "64", "64", "512", "512", "4096"];
     let second_round = ["8", "8", "64", "64", "512"];
     assert_eq!(
-        values(&sandbox, "--batch-size"),
+        sandbox.values("--batch-size"),
         [&first_round[..], &second_round].concat()
     );
     sandbox.run(&suite, "").expect(0, &["0 to go"]);
+}
+
+#[test]
+fn a_rising_axis_stops_without_failure_at_a_tensor_that_the_device_refuses() {
+    let sandbox = Sandbox::new();
+    let suite = format!(
+        "repeats = 1\nrising = 'batch-size'\n{ALPHA}batch-size = [8, 64, 512]\nbuffer = 10"
+    );
+    sandbox
+        .run(&suite, "")
+        .expect(0, &["No score (unavailable)"]);
+    assert_eq!(sandbox.values("--batch-size"), ["8", "64"]);
+}
+
+#[test]
+fn a_twin_gets_the_device_warm_up_and_profile_of_its_cell() {
+    let twin = |keys: &str| {
+        let suite = format!("repeats = 1\n{ALPHA}implementation = 'pytorch'\n{keys}");
+        let commands = Sandbox::new().run(&suite, "--dry-run").stdout;
+        let (export, twin) = commands.split_once('\n').unwrap();
+        assert!(
+            !export.contains("--device") && !export.contains("--profile-ops"),
+            "{export}"
+        );
+        let (_, flags) = twin.split_once(" --backend ").unwrap();
+        flags.split(" --out").next().unwrap().to_owned()
+    };
+    assert_eq!(
+        twin("backend = 'cuda'\ndevice = 1\nprofile-ops = true"),
+        "cuda --device 1 --implementation pytorch --profile-ops --warmup-steps 6"
+    );
+    assert_eq!(
+        twin("backend = 'cuda'\nwarmup-steps = 9"),
+        "cuda --implementation pytorch --warmup-steps 9"
+    );
+    assert_eq!(twin("backend = 'cpu'"), "cpu --implementation pytorch");
 }
 
 #[test]
@@ -243,7 +270,7 @@ fn only_keeps_the_cells_that_match_any_selector() {
     sandbox
         .run(suite, "--only alpha,batch-size=2 --only beta,4,f32")
         .expect(0, &[]);
-    assert_eq!(values(&sandbox, "--batch-size"), ["2", "4"]);
+    assert_eq!(sandbox.values("--batch-size"), ["2", "4"]);
     sandbox
         .run(suite, "--only aplha")
         .expect(2, &["--only aplha matches no cell"]);
@@ -253,10 +280,12 @@ fn only_keeps_the_cells_that_match_any_selector() {
 fn the_budget_ends_a_run_and_lists_what_never_started() {
     let sandbox = Sandbox::new();
     let suite = format!("repeats = 1\n{ALPHA}behave = ['ok', 'hang', 'last']");
-    sandbox
-        .run(&suite, "--budget 4s")
-        .expect(0, &["the time budget ended first", "behave last"]);
-    assert_eq!(values(&sandbox, "--behave"), ["ok", "hang"]);
+    sandbox.run(&suite, "--only ok").expect(0, &[]);
+    sandbox.run(&suite, "--budget 0.3s").expect(
+        0,
+        &["the time budget ended first", "behave hang", "behave last"],
+    );
+    assert!(!sandbox.values("--behave").contains(&"last".into()));
     sandbox
         .run(&suite, "--only last")
         .expect(0, &["behave=last, run 1 of 1: 2,000"]);

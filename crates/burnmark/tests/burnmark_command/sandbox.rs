@@ -5,7 +5,8 @@ use std::{
     fs,
     os::unix::fs::symlink,
     path::{Path, PathBuf},
-    process::Command,
+    process::{Child, Command},
+    time::Duration,
 };
 use tempfile::TempDir;
 
@@ -19,6 +20,21 @@ pub struct Output {
     pub code: Option<i32>,
     pub stdout: String,
     pub stderr: String,
+}
+
+pub fn wait_until(condition: impl Fn() -> bool) {
+    for _ in 0..3000 {
+        if condition() {
+            return;
+        }
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    panic!("waited for 30 s");
+}
+
+pub fn signal(process: &Child, name: &str) {
+    let kill = format!("kill -{name} {}", process.id());
+    Output::of(Command::new("sh").args(["-c", &kill])).expect(0, &[]);
 }
 
 impl Sandbox {
@@ -89,6 +105,15 @@ impl Sandbox {
     /// The command line of each stand-in that has started.
     pub fn journal(&self) -> Vec<String> {
         self.read("journal").lines().map(str::to_owned).collect()
+    }
+
+    /// The value after `flag` in each line of the journal that has one.
+    pub fn values(&self, flag: &str) -> Vec<String> {
+        let value = |line: &String| {
+            let mut words = line.split(' ').skip_while(|word| *word != flag);
+            words.nth(1).map(str::to_owned)
+        };
+        self.journal().iter().filter_map(value).collect()
     }
 
     pub fn record_files(&self) -> Vec<PathBuf> {

@@ -1,13 +1,18 @@
 #!/bin/sh
 # Stands in for a workload, and for its twin, without doing any work.
-# `--behave` picks how it ends. Each start adds a line to $JOURNAL.
+# `--behave` picks how it ends, and `--compile` how its `--compile-only` does. Each start adds a line to $JOURNAL.
 
 name=$(basename "$0" _twin.py)
 line="$name $*${BURNMARK_KERNEL_CACHE:+ cache=$BURNMARK_KERNEL_CACHE}"
-behave=ok backend=cpu implementation=tuned batch=8 memory=1000000 out='' export='' from=''
+behave=ok backend=cpu implementation=tuned batch=8 memory=999999999 out='' export='' from=''
+compile=ok compile_only='' buffer=999999999
 while [ $# -gt 0 ]; do
     case $1 in
     --list-devices) exec cat "$DEVICES" ;;
+    --describe) exec cat "$(dirname "$0")/$name.json" ;;
+    --compile-only) compile_only=yes ;;
+    --compile) compile=$2 ;;
+    --buffer) buffer=$2 ;;
     --behave) behave=$2 ;;
     --backend) backend=$2 ;;
     --implementation) implementation=$2 ;;
@@ -21,7 +26,18 @@ while [ $# -gt 0 ]; do
 done
 echo "$line" >>"$JOURNAL"
 
-if [ "$behave" = usage ]; then
+if [ -n "$compile_only" ]; then
+    echo $$ >>"$JOURNAL.compilers"
+    [ "$backend" = cuda ] && driver=cuda || driver=mesa
+    mkdir -p "$BURNMARK_KERNEL_CACHE/drivers/$driver"
+    echo "$name" | tee -a "$BURNMARK_KERNEL_CACHE/drivers/$driver/shaders" >>"$BURNMARK_KERNEL_CACHE/kernels"
+    case $compile in
+    fail) echo "no such instruction" >&2 && exit 1 ;;
+    hang) [ -e "$JOURNAL.release" ] || exec sleep 60 ;;
+    in-company) until [ "$(wc -l <"$JOURNAL.compilers")" -gt 1 ]; do sleep 0.01; done ;;
+    esac
+    exit 0
+elif [ "$behave" = usage ]; then
     printf 'error: unexpected argument in /home/someone/flags.toml\n\nUsage: %s\n' "$name" >&2
     exit 2
 elif [ -n "$export" ]; then
@@ -43,6 +59,10 @@ END
 record running skipped '"error": null'
 
 [ "$backend" = cuda ] && behave=unavailable
+[ "$batch" -gt "$buffer" ] && behave=unavailable
+[ -e "$JOURNAL.compilers" ] && while read -r compiler; do
+    kill -0 "$compiler" 2>/dev/null && behave=crash
+done <"$JOURNAL.compilers"
 [ "$batch" -gt "$memory" ] && behave=killed
 [ "$(wc -l <"$JOURNAL")" -eq "${HANG_AT:-0}" ] && behave=hang
 case $behave in

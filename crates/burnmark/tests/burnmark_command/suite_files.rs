@@ -1,18 +1,37 @@
 //! Reading suites: ours, those that people save in other ways, and those with mistakes.
 
 use crate::sandbox::Sandbox;
+use burnmark_core::testing::repository;
 
-const WORKLOADS: [&str; 9] = [
-    "matmul",
-    "mandel",
-    "ncf",
-    "bert-glue",
-    "squad",
-    "bert-pretrain",
-    "bert-distill",
-    "resnet",
-    "io-test",
-];
+/// The crates that have a binary and the harness.
+fn workloads() -> Vec<String> {
+    let crates = walkdir::WalkDir::new(repository().join("crates")).max_depth(2);
+    let workloads = crates.into_iter().map(Result::unwrap).filter(|entry| {
+        let manifest = std::fs::read_to_string(entry.path().join("Cargo.toml"));
+        entry.path().join("src/main.rs").is_file() && manifest.unwrap().contains("burnmark-harness")
+    });
+    workloads
+        .map(|entry| entry.file_name().to_str().unwrap().to_owned())
+        .collect()
+}
+
+/// The commands of a built-in suite, with a stand-in for each workload and twin.
+fn commands(arguments: &str) -> String {
+    let sandbox = Sandbox::new();
+    for workload in workloads() {
+        sandbox.stand_in(&format!("bin/{workload}"));
+        sandbox.stand_in(&format!(
+            "scripts/peers/{}_twin.py",
+            workload.replace('-', "_")
+        ));
+    }
+    let arguments = format!("run {arguments} --dry-run --set real-devices-only=false --set data=x");
+    sandbox
+        .burnmark(&arguments)
+        .expect(0, &[])
+        .without("# ")
+        .stdout
+}
 
 #[test]
 fn a_mistake_is_named_with_its_line_and_remedy() {
@@ -115,15 +134,48 @@ fn a_suite_saved_on_windows_gives_the_same_commands() {
 
 #[test]
 fn the_general_suites_cover_every_workload() {
-    let sandbox = Sandbox::new();
-    for workload in WORKLOADS {
-        sandbox.stand_in(&format!("bin/{workload}"));
-    }
+    let workloads = workloads();
+    assert!(workloads.len() > 1);
     for suite in ["quick", "cpu", "gpu", "smoke"] {
-        let arguments = format!("run {suite} --dry-run --set real-devices-only=false --set data=x");
-        let expected = WORKLOADS.map(|workload| format!("bin/{workload} --"));
-        sandbox
-            .burnmark(&arguments)
-            .expect(0, &expected.each_ref().map(String::as_str));
+        let commands = commands(suite);
+        for workload in &workloads {
+            assert!(
+                commands.contains(&format!("bin/{workload} --")),
+                "{suite} lacks {workload}"
+            );
+        }
     }
+}
+
+#[test]
+fn the_smoke_suite_gives_each_row_a_run_in_order_of_worth_before_any_a_second() {
+    let commands = commands("smoke");
+    let timed = Vec::from_iter(commands.lines().filter(|line| line.contains(" --out ")));
+    assert!(timed.iter().all(|line| line.contains("--profile-ops")));
+    let first = Vec::from_iter(timed.iter().take_while(|line| line.ends_with("/1")));
+    assert_eq!(first.len() * 3, timed.len());
+
+    let rows = [
+        ["matmul", "--precision bf16"],
+        ["matmul", "--precision f32"],
+        ["ncf", "--users 138493"],
+        ["bert-glue", "--precision bf16"],
+        ["resnet", "--precision bf16"],
+        ["bert-glue", "--mode infer"],
+        ["resnet", "--mode infer"],
+    ];
+    for ([workload, flag], lines) in rows.into_iter().zip(first.chunks(3)) {
+        assert!(lines[0].contains(flag), "{}", lines[0]);
+        for (line, implementation) in lines.iter().zip(["tuned", "pytorch", "stock"]) {
+            assert!(
+                line.contains(&format!("/{workload}-cuda-{implementation}-")),
+                "{line}"
+            );
+        }
+    }
+    let on_cpu = first
+        .iter()
+        .rev()
+        .take_while(|line| line.contains("--backend cpu"));
+    assert_eq!(on_cpu.count(), 2 * 3 * 2);
 }
