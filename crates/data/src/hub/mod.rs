@@ -4,6 +4,8 @@
 //! model stays at its commit and needs no network, which keeps repeated runs comparable.
 
 mod client;
+mod download;
+mod network;
 mod settings;
 
 pub use settings::Settings;
@@ -11,6 +13,7 @@ pub use settings::Settings;
 use crate::text::file_name;
 use burnmark_core::{Error, Result, files};
 use client::{Client, is_hash};
+use network::Kind;
 use std::{
     fs::{self, File},
     io,
@@ -65,14 +68,18 @@ impl Source {
 
     /// The path of a file that the model must have, downloaded if need be.
     pub fn file(&self, name: &str) -> Result<PathBuf> {
-        self.optional_file(name)?.ok_or_else(|| self.lacks(name))
+        self.look_up(name, true)?.ok_or_else(|| self.lacks(name))
     }
 
     /// The path of a file that the model may lack.
     pub fn optional_file(&self, name: &str) -> Result<Option<PathBuf>> {
+        self.look_up(name, false)
+    }
+
+    fn look_up(&self, name: &str, is_needed: bool) -> Result<Option<PathBuf>> {
         match &self.0 {
             Place::Folder(folder) => Ok(Some(folder.join(name)).filter(|path| path.is_file())),
-            Place::Hub(repository) => repository.file(name),
+            Place::Hub(repository) => repository.file(name, is_needed),
         }
     }
 
@@ -134,33 +141,38 @@ impl Repository {
         Some(text.trim().to_owned()).filter(|commit| is_hash(commit))
     }
 
-    fn file(&self, name: &str) -> Result<Option<PathBuf>> {
+    fn file(&self, name: &str, is_needed: bool) -> Result<Option<PathBuf>> {
         let commit = self.commit();
-        if let Some(commit) = &commit {
-            let cached = self.path(&["snapshots", commit, name]);
-            if cached.is_file() {
-                return Ok(Some(cached));
-            }
-            if self.path(&[".no_exist", commit, name]).exists() {
-                return Ok(None);
-            }
+        let in_cache = |folder| Some(self.path(&[folder, commit.as_ref()?, name]));
+        if let Some(cached) = in_cache("snapshots").filter(|path| path.is_file()) {
+            return Ok(Some(cached));
         }
-        if self.settings.offline {
+        // A note of absence may be mistaken, so it never ends a run.
+        let note = in_cache(".no_exist");
+        if self.settings.offline || (!is_needed && note.as_deref().is_some_and(Path::exists)) {
             return Ok(None);
         }
         let client = self.client(name);
-        let Some(remote) = client.describe(commit.as_deref().unwrap_or("main"))? else {
-            if let Some(commit) = &commit {
+        let remote = match client.describe(commit.as_deref().unwrap_or("main")) {
+            Ok(Some(remote)) => remote,
+            Ok(None) => {
                 // The note only saves a request, so a cache that cannot take it is no fault.
-                let note = self.path(&[".no_exist", commit, name]);
-                create_parent(&note).map(|()| File::create(note).ok()).ok();
+                note.map(|note| create_parent(&note).map(|()| File::create(note)));
+                return Ok(None);
             }
-            return Ok(None);
+            Err(fault) if fault.kind == Kind::Unconfirmed => return Ok(None),
+            Err(fault) if fault.kind == Kind::Unreachable && !is_needed && commit.is_some() => {
+                let id = &self.id;
+                eprintln!("the hub cannot be reached, so {id} is taken as cached, without {name}");
+                return Ok(None);
+            }
+            Err(fault) => return Err(client.failure(fault.cause)),
         };
+        note.map(fs::remove_file);
 
         let _lock = self.lock(&remote.etag)?;
         let blob = self.path(&["blobs", &remote.etag]);
-        if !blob.is_file() {
+        if !remote.is_content_of(&blob).unwrap_or(false) {
             create_parent(&blob)?;
             client.download(&remote, &blob)?;
         }

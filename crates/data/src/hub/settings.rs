@@ -12,10 +12,13 @@ pub struct Settings {
     pub(super) show_progress: bool,
     /// How long the server may stay silent.
     pub(super) timeout: Duration,
+    pub(super) http_proxy: Option<String>,
+    pub(super) https_proxy: Option<String>,
+    pub(super) no_proxy: String,
 }
 
 impl Settings {
-    /// Reads the `HF_*` variables through `lookup`.
+    /// Reads the `HF_*` and `*_PROXY` variables through `lookup`.
     pub fn from_variables(lookup: impl Fn(&str) -> Option<String>) -> Self {
         let variable = |name: &str| lookup(name).filter(|value| !value.trim().is_empty());
         let is_set = |name| {
@@ -36,6 +39,10 @@ impl Settings {
         let token = variable("HF_TOKEN").or_else(|| fs::read_to_string(token_file).ok());
         let endpoint = variable("HF_ENDPOINT").unwrap_or_else(|| "https://huggingface.co".into());
         let seconds = variable("HF_HUB_DOWNLOAD_TIMEOUT").and_then(|value| value.parse().ok());
+        let first_of = |names: &[&str]| {
+            let either_case = |name: &&str| variable(&name.to_lowercase()).or(variable(name));
+            names.iter().find_map(either_case)
+        };
         Self {
             endpoint: endpoint.trim().trim_end_matches('/').to_owned(),
             cache: (path("HF_HUB_CACHE").or_else(|| path("HUGGINGFACE_HUB_CACHE")))
@@ -45,6 +52,9 @@ impl Settings {
             offline: is_set("HF_HUB_OFFLINE") || is_set("TRANSFORMERS_OFFLINE"),
             show_progress: !is_set("HF_HUB_DISABLE_PROGRESS_BARS"),
             timeout: Duration::from_secs(seconds.unwrap_or(30u32).max(1).into()),
+            http_proxy: first_of(&["HTTP_PROXY", "ALL_PROXY"]),
+            https_proxy: first_of(&["HTTPS_PROXY", "ALL_PROXY", "HTTP_PROXY"]),
+            no_proxy: first_of(&["NO_PROXY"]).unwrap_or_default(),
         }
     }
 }

@@ -1,86 +1,183 @@
 use crate::{assert_refused, folder_of};
 use burnmark_data::hub::{Settings, Source};
 use std::{
+    collections::VecDeque,
     fs,
-    io::{BufRead, BufReader, Write},
-    net::TcpListener,
+    io::{BufRead, BufReader, Read, Write},
+    net::{TcpListener, TcpStream},
+    path::PathBuf,
     sync::{Arc, Mutex},
 };
 use tempfile::TempDir;
+
+/// As `sha256sum` gives it for `weights`.
+const WEIGHTS_HASH: &str = "9a129038d9a00aed0cf6a7ea059ca50a813449061ab87848cf1a13eafdf33b2c";
+/// As `git hash-object` gives it for `{}`.
+const CONFIG_HASH: &str = "9e26dfeeb6e641a33dae4961196235bdb965b21b";
+
+/// What happens to one request.
+#[derive(Clone, Copy)]
+enum Mishap {
+    None,
+    Status(u16),
+    HangUp,
+    /// The connection ends after two bytes of the body.
+    Cut,
+    /// As `Cut`, but the server stays silent until the client leaves.
+    Stall,
+    /// As a server that cannot resume.
+    IgnoreRange,
+    ZeroedTail,
+    /// 800 times the body, with no length announced.
+    Flood,
+}
+
+#[derive(Default)]
+struct Script {
+    mishaps: VecDeque<Mishap>,
+    requests: Vec<String>,
+}
 
 /// A hub on this machine with one model, `org/model`, formerly `model`, at commit `c0ffee`.
 struct Hub {
     address: String,
     home: TempDir,
-    requests: Arc<Mutex<Vec<String>>>,
+    script: Arc<Mutex<Script>>,
 }
 
 impl Hub {
     fn start() -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let address = format!("http://{}", listener.local_addr().unwrap());
-        let requests = Arc::new(Mutex::new(Vec::new()));
-        let (log, store) = (requests.clone(), address.clone());
+        let hub = Self {
+            address: format!("http://{}", listener.local_addr().unwrap()),
+            home: tempfile::tempdir().unwrap(),
+            script: Arc::default(),
+        };
+        let (script, address) = (hub.script.clone(), hub.address.clone());
         std::thread::spawn(move || {
-            for mut stream in listener.incoming().flatten() {
-                let lines = BufReader::new(&stream).lines().map_while(Result::ok);
-                let head: Vec<String> = lines.take_while(|line| !line.is_empty()).collect();
-                log.lock().unwrap().push(head.join("\n"));
-                let (status, headers, body) = answer(head[0].split(' ').nth(1).unwrap(), &store);
-                let body = if head[0].starts_with("HEAD") {
-                    ""
-                } else {
-                    body
-                };
-                let reply = format!("HTTP/1.1 {status} X\r\nconnection: close\r\n{headers}\r\n");
-                stream.write_all((reply + body).as_bytes()).ok();
+            for stream in listener.incoming().flatten() {
+                serve(stream, &script, &address);
             }
         });
-        let home = tempfile::tempdir().unwrap();
-        Self {
-            address,
-            home,
-            requests,
-        }
+        hub
+    }
+
+    /// The next requests meet these, in order.
+    fn suffer(&self, mishaps: &[Mishap]) {
+        self.script.lock().unwrap().mishaps = mishaps.iter().copied().collect();
+    }
+
+    /// With `config.json` in the cache, and an empty log.
+    fn with_config() -> Self {
+        let hub = Self::start();
+        hub.model().file("config.json").unwrap();
+        hub.take_requests();
+        hub
     }
 
     fn source(&self, id: &str, variables: &[(&str, &str)]) -> Source {
-        let home = self.home.path().to_str().unwrap();
-        let all = [
-            variables,
-            &[("HF_ENDPOINT", &self.address), ("HF_HOME", home)],
-        ]
-        .concat();
+        let usual = [
+            ("HF_ENDPOINT", self.address.as_str()),
+            ("HF_HOME", self.home.path().to_str().unwrap()),
+            ("HF_HUB_DOWNLOAD_TIMEOUT", "2"),
+        ];
+        let all = [variables, &usual].concat();
         let lookup = |name: &str| Some(all.iter().find(|(key, _)| *key == name)?.1.to_owned());
         Source::find_with(id, Settings::from_variables(lookup)).unwrap()
     }
 
+    fn model(&self) -> Source {
+        self.source("org/model", &[])
+    }
+
+    fn cache(&self) -> PathBuf {
+        self.home.path().join("hub/models--org--model")
+    }
+
+    fn weights(&self) -> burnmark_core::Result<String> {
+        let path = self.model().file("model.safetensors")?;
+        Ok(fs::read_to_string(path).unwrap())
+    }
+
+    fn assert_nothing_cached(&self) {
+        assert_eq!(fs::read_dir(self.cache().join("blobs")).unwrap().count(), 0);
+        assert!(!self.cache().join("snapshots").exists());
+    }
+
     fn take_requests(&self) -> Vec<String> {
-        std::mem::take(&mut self.requests.lock().unwrap())
+        std::mem::take(&mut self.script.lock().unwrap().requests)
     }
 }
 
-fn answer(path: &str, store: &str) -> (u16, String, &'static str) {
-    let known = |more: &str| format!("x-repo-commit: c0ffee\r\n{more}\r\n");
-    let empty = "content-length: 0\r\n";
+fn serve(mut stream: TcpStream, script: &Mutex<Script>, address: &str) {
+    let lines = BufReader::new(&stream).lines().map_while(Result::ok);
+    let head: Vec<String> = lines.take_while(|line| !line.is_empty()).collect();
+    let mishap = {
+        let mut script = script.lock().unwrap();
+        script.requests.push(head.join("\n"));
+        script.mishaps.pop_front().unwrap_or(Mishap::None)
+    };
+    let is_head = head[0].starts_with("HEAD");
+    let (mut status, mut headers, body) =
+        answer(head[0].split(' ').nth(1).unwrap(), is_head, address);
+    let mut body = body.to_owned();
+    let range = head
+        .iter()
+        .find_map(|line| line.strip_prefix("range: bytes="));
+    if let Some(range) = range.filter(|_| !matches!(mishap, Mishap::IgnoreRange)) {
+        headers += &format!(
+            "content-range: bytes {range}{}/{}\r\n",
+            body.len() - 1,
+            body.len()
+        );
+        (status, body) = (
+            206,
+            body[range.trim_end_matches('-').parse().unwrap()..].into(),
+        );
+    }
+    let mut length = format!("content-length: {}\r\n", body.len());
+    match mishap {
+        Mishap::None | Mishap::IgnoreRange => {}
+        Mishap::Status(code) => (status, headers) = (code, "retry-after: 0\r\n".into()),
+        Mishap::HangUp => return,
+        Mishap::Cut | Mishap::Stall => body.truncate(2),
+        Mishap::ZeroedTail => body.replace_range(body.len() - 1.., "\0"),
+        Mishap::Flood => (length, body) = (String::new(), body.repeat(800)),
+    }
+    let body = if is_head { "" } else { &body };
+    let reply = format!("HTTP/1.1 {status} X\r\nconnection: close\r\n{length}{headers}\r\n{body}");
+    stream.write_all(reply.as_bytes()).ok();
+    if matches!(mishap, Mishap::Stall) {
+        stream.read_to_end(&mut Vec::new()).ok();
+    }
+}
+
+fn answer(path: &str, is_head: bool, address: &str) -> (u16, String, &'static str) {
+    let known = |more: String| format!("x-repo-commit: c0ffee\r\n{more}\r\n");
+    let elsewhere = address.replace("127.0.0.1", "localhost");
     match path.split('/').collect::<Vec<_>>()[1..] {
-        ["model", ..] => (307, format!("location: /org{path}\r\n{empty}"), ""),
+        ["model", ..] => (307, format!("location: /org{path}\r\n"), ""),
+        ["moved", ..] => (
+            308,
+            format!("location: {elsewhere}{}\r\n", path.replace("moved", "org")),
+            "",
+        ),
         ["org", "model", "resolve", "main" | "c0ffee", file] => match file {
-            "config.json" => (200, known("etag: W/\"aa\"\r\ncontent-length: 2"), "{}"),
-            "cut.bin" => (200, known("etag: \"cc\"\r\ncontent-length: 9"), "half"),
-            "model.safetensors" => {
-                let link = "x-linked-etag: \"bb\"\r\nx-linked-size: 7";
+            "config.json" => (200, known(format!("etag: W/\"{CONFIG_HASH}\"")), "{}"),
+            "unsummed.bin" => (200, known("etag: \"cc\"".into()), "no checksum at all"),
+            "model.safetensors" if is_head => {
+                let link = format!("x-linked-etag: \"{WEIGHTS_HASH}\"\r\nx-linked-size: 7");
                 (
                     302,
-                    known(&format!("{empty}location: {store}/store\r\n{link}")),
+                    known(format!("location: {address}/store\r\n{link}")),
                     "",
                 )
             }
-            _ => (404, empty.into(), ""),
+            "model.safetensors" => (200, String::new(), "weights"),
+            _ => (404, known("x-error-code: EntryNotFound".into()), ""),
         },
-        ["store"] => (200, "content-length: 7\r\n".into(), "weights"),
-        ["portal", ..] => (200, "content-length: 6\r\n".into(), "<html>"),
-        _ => (401, empty.into(), ""),
+        ["portal", ..] => (200, String::new(), "<html>"),
+        _ => (401, String::new(), ""),
     }
 }
 
@@ -93,15 +190,14 @@ fn files_land_in_hugging_faces_cache_and_are_not_asked_for_again() {
         assert_eq!(source.optional_file("tokenizer.json").unwrap(), None);
         folder.unwrap()
     };
-    let cache = hub.home.path().join("hub/models--org--model");
-    assert_eq!(fetch(), cache.join("snapshots/c0ffee"));
+    assert_eq!(fetch(), hub.cache().join("snapshots/c0ffee"));
     for (file, content) in [
         ("refs/main", "c0ffee"),
-        ("blobs/bb", "weights"),
+        (&format!("blobs/{WEIGHTS_HASH}"), "weights"),
         ("snapshots/c0ffee/model.safetensors", "weights"),
         ("snapshots/c0ffee/config.json", "{}"),
     ] {
-        assert_eq!(fs::read_to_string(cache.join(file)).unwrap(), content);
+        assert_eq!(fs::read_to_string(hub.cache().join(file)).unwrap(), content);
     }
     let requests = hub.take_requests();
     assert!(requests[0].contains("Bearer made-up"));
@@ -114,34 +210,146 @@ fn files_land_in_hugging_faces_cache_and_are_not_asked_for_again() {
 }
 
 #[test]
-fn a_renamed_model_is_followed() {
-    let hub = Hub::start();
-    let path = hub.source("model", &[]).file("config.json").unwrap();
-    assert_eq!(fs::read(path).unwrap(), b"{}");
+fn redirects_are_followed_and_the_token_stays_with_the_hub() {
+    for (id, with_token) in [("model", 4), ("moved/model", 2)] {
+        let hub = Hub::start();
+        let path = hub
+            .source(id, &[("HF_TOKEN", "made-up")])
+            .file("config.json");
+        assert_eq!(fs::read(path.unwrap()).unwrap(), b"{}");
+        let requests = hub.take_requests().join("\n");
+        assert_eq!(requests.matches("made-up").count(), with_token);
+    }
 }
 
 #[test]
-fn a_download_that_breaks_off_leaves_no_file() {
+fn a_download_outlasts_limits_failures_and_stalls() {
+    use Mishap::*;
     let hub = Hub::start();
-    let source = hub.source("org/model", &[]);
-    assert_refused(
-        source.file("cut.bin"),
-        &["cut.bin of org/model", "broke off"],
+    hub.suffer(&[
+        Status(429),
+        HangUp,
+        Status(502),
+        None,
+        Status(503),
+        Cut,
+        Status(404),
+        Stall,
+    ]);
+    assert_eq!(hub.weights().unwrap(), "weights");
+    assert!(hub.take_requests()[8].contains("range: bytes=4-"));
+
+    for mishaps in [
+        &[None, Cut, IgnoreRange][..],
+        &[None, ZeroedTail, Cut, Cut],
+        &[None, Flood],
+    ] {
+        let hub = Hub::start();
+        hub.suffer(mishaps);
+        assert_eq!(hub.weights().unwrap(), "weights");
+    }
+    // More breaks than there are attempts, each after some progress.
+    hub.suffer(&[&[None][..], &[Cut; 8]].concat());
+    let path = hub.model().file("unsummed.bin").unwrap();
+    assert_eq!(fs::read(path).unwrap(), b"no checksum at all");
+}
+
+#[test]
+fn wrong_content_is_never_cached() {
+    for (file, mishap, cause) in [
+        ("model.safetensors", Mishap::ZeroedTail, "checksum"),
+        ("config.json", Mishap::ZeroedTail, "checksum"),
+        ("unsummed.bin", Mishap::Flood, "size"),
+    ] {
+        let hub = Hub::start();
+        hub.suffer(&[Mishap::None, mishap, mishap, mishap]);
+        assert_refused(hub.model().file(file), &[file, "org/model", cause]);
+        hub.assert_nothing_cached();
+    }
+}
+
+#[test]
+fn a_later_run_resumes_only_what_a_checksum_can_confirm() {
+    let broken_off = |file| {
+        let hub = Hub::start();
+        hub.suffer(&[&[Mishap::None, Mishap::Cut][..], &[Mishap::Status(503); 5]].concat());
+        assert_refused(hub.model().file(file), &["503", "try later"]);
+        hub
+    };
+    broken_off("unsummed.bin").assert_nothing_cached();
+    let hub = broken_off("model.safetensors");
+    assert!(!hub.cache().join("snapshots").exists());
+    assert_eq!(hub.weights().unwrap(), "weights");
+    assert!(
+        hub.take_requests()
+            .pop()
+            .unwrap()
+            .contains("range: bytes=2-")
     );
-    let cache = hub.home.path().join("hub/models--org--model");
-    assert_eq!(fs::read_dir(cache.join("blobs")).unwrap().count(), 0);
-    assert!(!cache.join("snapshots").exists());
+
+    let hub = broken_off("model.safetensors");
+    for name in [WEIGHTS_HASH.into(), format!("{WEIGHTS_HASH}.partial")] {
+        fs::write(hub.cache().join("blobs").join(name), "XX").unwrap();
+    }
+    assert_eq!(hub.weights().unwrap(), "weights");
 }
 
 #[test]
-fn offline_uses_the_cache_alone() {
-    let hub = Hub::start();
-    let cached = hub.source("org/model", &[]).file("config.json").unwrap();
-    hub.take_requests();
+fn a_passing_404_is_not_remembered() {
+    let hub = Hub::with_config();
+    let optional = || hub.model().optional_file("model.safetensors").unwrap();
+    hub.suffer(&[Mishap::Status(404); 2]);
+    assert_eq!(optional(), None);
+    assert!(!hub.cache().join(".no_exist").exists());
+    hub.suffer(&[Mishap::Status(404)]);
+    assert!(optional().is_some());
+
+    let note = hub.cache().join(".no_exist/c0ffee/unsummed.bin");
+    fs::create_dir_all(note.parent().unwrap()).unwrap();
+    fs::write(&note, "").unwrap();
+    hub.model().file("unsummed.bin").unwrap();
+    assert!(!note.exists());
+}
+
+#[test]
+fn the_schemes_own_proxy_comes_before_all_proxy() {
+    let [hub, own, general] = [(); 3].map(|()| Hub::start());
+    let endpoint = hub.address.replace("http:", "https:");
+    let variables = [
+        ("HF_ENDPOINT", endpoint.as_str()),
+        ("ALL_PROXY", &general.address),
+        ("HTTPS_PROXY", &own.address),
+    ];
+    // These proxies turn every tunnel down.
+    assert_refused(
+        hub.source("org/model", &variables).file("config.json"),
+        &["proxy"],
+    );
+    assert!(own.take_requests()[0].starts_with("CONNECT"));
+    let exempt = [variables[1], ("NO_PROXY", "localhost, 127.0.0.1")];
+    hub.source("org/model", &exempt)
+        .file("config.json")
+        .unwrap();
+    assert!(general.take_requests().is_empty());
+}
+
+#[test]
+fn a_cached_model_needs_no_network() {
+    let hub = Hub::with_config();
     let offline = hub.source("org/model", &[("HF_HUB_OFFLINE", "1")]);
-    assert_eq!(offline.file("config.json").unwrap(), cached);
+    assert!(
+        offline
+            .file("config.json")
+            .unwrap()
+            .starts_with(hub.cache())
+    );
     assert_refused(offline.file("model.safetensors"), &["HF_HUB_OFFLINE"]);
     assert!(hub.take_requests().is_empty());
+
+    let proxy = Hub::start();
+    let cut_off = hub.source("org/model", &[("ALL_PROXY", &proxy.address)]);
+    assert_eq!(cut_off.optional_file("tokenizer.json").unwrap(), None);
+    assert_refused(cut_off.file("model.safetensors"), &["cannot be reached"]);
 }
 
 #[test]
