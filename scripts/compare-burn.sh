@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
-# Did my branch of Burn slow anything down? Builds the workloads against two versions of Burn, runs
-# `stock` on both, interleaved, and exits as `burnmark compare --fail-if-slower 5%` does.
+# Did my branch of Burn slow or break anything? Builds the workloads against two versions of Burn, and
+# puts `stock` on both through `burnmark gate`, whose exit code it gives.
 set -Eeuo pipefail
 
 if [ $# -lt 2 ] || [[ $1 == -* || $2 == -* ]]; then
     cat >&2 <<'END'
-usage: scripts/compare-burn.sh A B [SUITE] [FLAGS OF `burnmark run`]
+usage: scripts/compare-burn.sh A B [SUITE] [FLAGS OF `burnmark gate`]
 A and B are each a checkout of Burn, a revision of $BURN_REPOSITORY (by default Burn's own on
 GitHub), or `released` for the version in Cargo.lock. SUITE is `quick` by default.
 END
@@ -89,24 +89,9 @@ build a "$1"
 build b "$2"
 shift 2
 
-suite=quick out=runs/compare-burn-$(date -u +%Y%m%d-%H%M%S) flags=()
+suite=quick
 if [ $# -gt 0 ] && [[ $1 != -* ]]; then
     suite=$1 && shift
 fi
-while [ $# -gt 0 ]; do
-    case $1 in
-    --out) out=${2:?--out needs a folder} && shift ;;
-    --out=*) out=${1#--out=} ;;
-    *) flags+=("$1") ;;
-    esac
-    shift
-done
-
-burnmark=$work/a/target/release/burnmark
-status=0
-"$burnmark" run "$suite" --out "$out" --set implementation=stock --set repeats=5 \
-    --build "a=$work/a/target/release" --build "b=$work/b/target/release" \
-    ${flags[@]+"${flags[@]}"} || status=$?
-# A cell that failed is for the comparison to judge.
-[ "$status" -le 1 ] || exit "$status"
-exec "$burnmark" compare --in "$out" build=a build=b --fail-if-slower 5%
+exec "$work/a/target/release/burnmark" gate "$work/a/target/release" "$work/b/target/release" \
+    --suite "$suite" --set implementation=stock "$@"

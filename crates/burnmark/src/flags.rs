@@ -17,6 +17,12 @@ pub const BATCH_SIZE: &str = "batch_size";
 pub const PRECISION: &str = "precision";
 pub const WARMUP_STEPS: &str = "warmup_steps";
 pub const PROFILE_OPS: &str = "profile_ops";
+pub const THREADS: &str = "threads";
+pub const SEED: &str = "seed";
+pub const CHECKPOINT_DIR: &str = "checkpoint_dir";
+pub const RESUME: &str = "resume";
+/// These slow the timed steps themselves.
+pub const TRACING: [&str; 3] = ["trace", "trace_layers", "profile_steps"];
 /// No flag of a workload: the processes that mpirun starts.
 pub const RANKS: &str = "ranks";
 
@@ -50,11 +56,11 @@ pub fn role(about: &About, flag: &str) -> Role {
     match flag {
         BACKEND | IMPLEMENTATION | VARIANT | BUILD | DEVICE => Role::Contender,
         DEVICE_NAME | COMMIT | BURN => Role::Contender,
-        BATCH_SIZE | PRECISION | "threads" | "accumulate" | "global_batch_size" | "pipelined"
+        BATCH_SIZE | PRECISION | THREADS | "accumulate" | "global_batch_size" | "pipelined"
         | RANKS | "compress" => Role::Setting,
-        "steps" | "seconds" | WARMUP_STEPS | "seed" | "out" | "json" | "log" | "trace"
-        | "trace_layers" | "profile_steps" | PROFILE_OPS | "no_check" | "checkpoint_dir"
-        | "resume" => Role::Incidental,
+        _ if TRACING.contains(&flag) => Role::Setting,
+        "steps" | "seconds" | WARMUP_STEPS | SEED | "out" | "json" | "log" | PROFILE_OPS
+        | "no_check" | CHECKPOINT_DIR | RESUME => Role::Incidental,
         _ if is_among(&about.speed_settings) => Role::Setting,
         _ if is_among(&about.output_settings) => Role::Incidental,
         _ => Role::Task,

@@ -4,6 +4,7 @@
 pub mod compare;
 pub mod devices;
 mod flags;
+pub mod gate;
 pub mod programs;
 pub mod report;
 mod results;

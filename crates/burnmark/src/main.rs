@@ -1,6 +1,6 @@
 //! The `burnmark` command.
 
-use burnmark::{compare, devices, report, run, twins};
+use burnmark::{compare, devices, gate, report, run, twins};
 use burnmark_core::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 use std::process::ExitCode;
@@ -22,6 +22,8 @@ enum Command {
     Run(run::Options),
     /// Say whether B is faster than A, and how sure that is
     Compare(compare::Options),
+    /// Run two builds until each cell is proved within a limit or beyond it
+    Gate(gate::Options),
     /// Turn records into tables or a page
     Report(report::Options),
     /// List this machine's devices with their measured limits, and why any backend is missing
@@ -47,6 +49,7 @@ fn execute(arguments: Arguments) -> Result<u8> {
     match arguments.command {
         Some(Command::Run(options)) => return run::main(&options),
         Some(Command::Compare(options)) => return compare::main(&options),
+        Some(Command::Gate(options)) => return gate::main(&options),
         Some(Command::Report(options)) => report::main(&options)?,
         Some(Command::Devices) => devices::main()?,
         Some(Command::InstallTwins) => {

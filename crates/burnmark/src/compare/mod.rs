@@ -1,20 +1,35 @@
 //! `burnmark compare`: is B faster than A, and how sure is that?
 
+pub(crate) mod answers;
 mod notes;
-mod pairs;
+pub(crate) mod output;
+pub(crate) mod pairs;
+pub(crate) mod ruling;
 
 use crate::{
-    results::{Cell, Results, Series, naming, status_name},
+    results::{Cell, Results, Series, naming},
     select::Selector,
-    table::{self, Table},
     units::{self, counted},
 };
-use burnmark_core::{Error, Result, record::Status};
-use pairs::{Outcome, Pair};
+use burnmark_core::{Error, Result};
+use output::{Format, Output};
+use pairs::{Outcome, Pair, absence};
+use ruling::{CANNOT_JUDGE, Ruling};
 use std::path::{Path, PathBuf};
 
-/// What `git bisect run` takes as "skip this commit".
-const CANNOT_JUDGE: u8 = 125;
+const METHOD: &str =
+    "Figures are geometric means of the runs, where `burnmark report` gives medians.";
+const HEADINGS: [&str; 9] = [
+    "Cell",
+    ">A",
+    ">B",
+    ">Runs",
+    ">B ÷ A",
+    "95% interval",
+    "Verdict",
+    "Phase that moved",
+    "Operator that moved",
+];
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
@@ -32,18 +47,14 @@ pub struct Options {
     format: Format,
 }
 
-#[derive(Clone, Copy, Debug, clap::ValueEnum)]
-enum Format {
-    Table,
-    Markdown,
+/// Reads `5%` as 0.05.
+pub(crate) fn parse_percent(text: &str) -> Option<f64> {
+    let percent: f64 = text.strip_suffix('%')?.trim().parse().ok()?;
+    (percent.is_finite() && percent >= 0.0).then_some(percent / 100.0)
 }
 
-fn parse_limit(text: &str) -> Result<f64, String> {
-    let percent = text
-        .strip_suffix('%')
-        .and_then(|number| number.trim().parse().ok());
-    (percent.filter(|percent| (0.0..100.0).contains(percent)))
-        .map(|percent: f64| percent / 100.0)
+pub(crate) fn parse_limit(text: &str) -> Result<f64, String> {
+    (parse_percent(text).filter(|share| *share < 1.0))
         .ok_or_else(|| "write a percentage below 100 with its sign, as in 5%".into())
 }
 
@@ -84,12 +95,31 @@ fn compare(options: &Options) -> Result<u8> {
         .iter()
         .filter(|p| matches!(p.outcome, Outcome::Compared(..))))
     .count();
-    crate::print(&render(&pairs, cells, options))?;
-    let Some(limit) = options.fail_if_slower else {
-        return Ok(0);
-    };
-    let (code, reasons) = judge(&pairs, cells, limit, b_folder.passed_over.is_empty());
-    reasons.iter().for_each(|reason| crate::tell(reason));
+    let mut ruling = Ruling::default();
+    let mut otherwise = Vec::new();
+    if let Some(limit) = options.fail_if_slower {
+        otherwise = judge(
+            &mut ruling,
+            &pairs,
+            cells,
+            limit,
+            b_folder.passed_over.is_empty(),
+        );
+        ruling.require_whole("A", &a, &folders[0].passed_over);
+        ruling.require_whole("B", &b, &b_folder.passed_over);
+    } else {
+        for pair in &pairs {
+            ruling.hold_answers(pair);
+        }
+    }
+    let (code, verdict) = ruling.conclude(otherwise);
+
+    let mut output = Output::new([(&options.a, &a), (&options.b, &b)], METHOD, &HEADINGS);
+    for Pair { name, outcome } in &pairs {
+        let (figures, remarks) = row(outcome, cells);
+        output.push([name.clone()].into_iter().chain(figures), remarks);
+    }
+    output.print(options.format, &verdict)?;
     Ok(code)
 }
 
@@ -107,97 +137,46 @@ fn select<'a>(results: &'a Results, name: &Path) -> Result<Vec<&'a Cell>> {
     Ok(chosen)
 }
 
-/// The exit code under `--fail-if-slower`, and its reasons.
-fn judge(pairs: &[Pair], cells: usize, limit: f64, b_is_whole: bool) -> (u8, Vec<String>) {
-    let (mut failures, mut doubts) = (Vec::new(), Vec::new());
-    let shown_limit = units::percent(limit);
-    for Pair { name, outcome } in pairs {
-        match outcome {
-            Outcome::Compared(a, b, estimate) => {
-                let differences = notes::differences(a, b);
-                if let Some(voiding) = differences.iter().find(|d| d.voids_gate) {
-                    doubts.push(format!("cannot judge {name}: {}", voiding.text));
-                } else if estimate.interval().is_none() {
-                    doubts.push(format!("cannot judge {name}: it needs two runs a side"));
-                } else if estimate.is_slower_than(limit, cells) {
-                    failures.push(format!("fail: {name} is more than {shown_limit} slower"));
-                }
+/// Applies `--fail-if-slower`. Returns what to say should nothing fail or be in doubt.
+fn judge(
+    ruling: &mut Ruling,
+    pairs: &[Pair],
+    cells: usize,
+    limit: f64,
+    b_is_whole: bool,
+) -> Vec<String> {
+    let (mut unproved, shown_limit) = (Vec::new(), units::percent(limit));
+    for pair @ Pair { name, outcome } in pairs {
+        let (true, Outcome::Compared(_, _, estimate)) = (ruling.admit(pair, b_is_whole), outcome)
+        else {
+            continue;
+        };
+        match estimate.interval() {
+            None => ruling.doubt(name, "it needs two runs a side"),
+            Some(_) if estimate.is_slower_than(limit, cells) => {
+                ruling.fail(format!("{name} is more than {shown_limit} slower"));
             }
-            Outcome::Lost(_, b) => {
-                let unfinished =
-                    |b: &Cell| matches!(b.record().status, Status::Running | Status::Interrupted);
-                match b.map_or(!b_is_whole, unfinished) {
-                    true => doubts.push(format!("cannot judge {name}: B has no finished record")),
-                    false => failures.push(format!("fail: {name} is {}", absence(*b, "B"))),
-                }
-            }
-            Outcome::Gained(..) => {}
+            Some((low, _)) if low < 1.0 - limit => unproved.push(format!(
+                "not proved: {name} may be up to {} slower",
+                units::percent(1.0 - low)
+            )),
+            Some(_) => {}
         }
     }
-    if !failures.is_empty() {
-        (1, failures)
-    } else if !doubts.is_empty() {
-        (CANNOT_JUDGE, doubts)
-    } else if cells == 0 {
-        (CANNOT_JUDGE, vec!["cannot judge: A has no score".into()])
-    } else {
-        let cells = counted(cells, "cell");
-        (
-            0,
-            vec![format!(
-                "pass: of {cells}, none is surely more than {shown_limit} slower"
-            )],
-        )
+    if cells == 0 {
+        ruling.doubt("the two", "no cell has a score on both sides");
     }
-}
-
-fn absence(cell: Option<&Cell>, side: &str) -> String {
-    let without_score = cell.filter(|cell| !cell.is_ok());
-    let state = without_score.map_or("missing".into(), |cell| status_name(cell.record()));
-    format!("{state} in {side}")
-}
-
-fn render(pairs: &[Pair], cells: usize, options: &Options) -> String {
-    let mut table = Table::new([
-        "Cell",
-        ">A",
-        ">B",
-        ">Runs",
-        ">B ÷ A",
-        "95% interval",
-        "Verdict",
-        "Phase that moved",
-        "Operator that moved",
-        "Notes",
-    ]);
-    let mut legend: Vec<String> = Vec::new();
-    for Pair { name, outcome } in pairs {
-        let (figures, remarks) = row(outcome, cells);
-        let numbers = remarks.into_iter().map(|remark| {
-            if !legend.contains(&remark) {
-                legend.push(remark.clone());
-            }
-            (1 + legend.iter().take_while(|known| **known != remark).count()).to_string()
-        });
-        let numbers = naming::joined(numbers, ", ");
-        table.push([name.clone()].into_iter().chain(figures).chain([numbers]));
-    }
-    let table = table.without_empty_columns();
-    let (table, text): (_, fn(&str) -> String) = match options.format {
-        Format::Table => (table.plain(), table::one_line),
-        Format::Markdown => (table.markdown(), table::markdown),
-    };
-    let sides = format!(
-        "A is {}, and B is {}.",
-        options.a.display(),
-        options.b.display()
+    let summary = format!(
+        "of {}, none is surely more than {shown_limit} slower",
+        counted(cells, "cell")
     );
-    let mut output = format!("{}\n\n{table}", text(&sides));
-    for (index, remark) in legend.iter().enumerate() {
-        let gap = if index == 0 { "\n" } else { "" };
-        output += &format!("{gap}{}. {}\n", index + 1, text(remark));
+    if unproved.is_empty() {
+        return vec![format!("pass: {summary}")];
     }
-    output
+    unproved.push(format!(
+        "{summary}; `burnmark gate` repeats runs until that is proved"
+    ));
+    unproved
 }
 
 /// A row's columns from A to the operator, and its remarks.
@@ -227,9 +206,8 @@ fn row(outcome: &Outcome, cells: usize) -> ([String; 8], Vec<String>) {
     };
     columns[column] = naming::marked(speed(series), &series.cell.marks());
     columns[5] = absence(*other, side);
-    let error = other.and_then(|cell| cell.record().error.as_ref());
-    let remark = match error {
-        Some(error) => Some(format!("{side}: {}", error.message)),
+    let remark = match pairs::reason(*other, side) {
+        Some(reason) => Some(reason),
         None if other.is_none() && series.cell.is_twin() => {
             Some("a twin is held against Burn only on the same real device".to_owned())
         }

@@ -1,33 +1,48 @@
 //! What a reader should know about a pair besides its ratio.
 
+use super::answers::{self, Answers};
 use crate::{
     flags::{self, Role},
     results::{Cell, Series},
     statistics::{Estimate, Verdict},
     units,
 };
-use burnmark_core::record::Record;
 use std::collections::{BTreeMap, BTreeSet};
 
 /// Something that is not the same on both sides.
 pub struct Difference {
     pub text: String,
-    /// Whether the two did different work, or on different machines, so that neither regressed.
-    pub voids_gate: bool,
+    pub bearing: Bearing,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Bearing {
+    /// It may be what is being compared.
+    None,
+    /// The two were timed under other conditions, so that neither regressed.
+    Speed,
+    /// They did different work, so that their answers differ too.
+    Work,
+}
+
+/// Why a pair's speeds cannot be judged.
+pub fn obstacle(a: &Series, b: &Series) -> Option<String> {
+    let mut all = differences(a, b).into_iter();
+    all.find(|it| it.bearing != Bearing::None).map(|it| it.text)
 }
 
 pub fn differences(a: &Series, b: &Series) -> Vec<Difference> {
     let mut found = Vec::new();
-    let mut note = |what: &str, a: Option<String>, b: Option<String>, voids_gate| {
+    let mut note = |what: &str, a: Option<String>, b: Option<String>, bearing| {
         if let (Some(a), Some(b)) = (a, b)
             && a != b
         {
             let text = format!("{what} differs: {a} in A, {b} in B");
-            found.push(Difference { text, voids_gate });
+            found.push(Difference { text, bearing });
         }
     };
     let name = |series: &Series| Some(series.name().to_owned());
-    note("the measurement", name(a), name(b), true);
+    note("the measurement", name(a), name(b), Bearing::Work);
 
     let (a, b) = (a.cell, b.cell);
     let settings = [a.settings(), b.settings()];
@@ -36,42 +51,46 @@ pub fn differences(a: &Series, b: &Series) -> Vec<Difference> {
         let value = |cell: &Cell, side: usize| {
             let unstated = match flag.as_str() {
                 flags::PRECISION => Some("f32".to_owned()),
+                flag if flags::TRACING.contains(&flag) => Some("false".to_owned()),
                 // A setting that one version does not have is no difference.
                 _ => (cell.record().settings.get(flag)).map(|value| value.to_string()),
             };
             settings[side].get(flag).cloned().or(unstated)
         };
-        let voids_gate = match a.role(flag) {
+        let bearing = match a.role(flag) {
             Role::Incidental | Role::Contender => continue,
             // The data's fingerprint speaks for its path.
             Role::Task if flag == "data" => continue,
-            Role::Task => true,
-            Role::Setting => flag == flags::BATCH_SIZE,
+            Role::Task => Bearing::Work,
+            Role::Setting if flag == flags::BATCH_SIZE => Bearing::Work,
+            Role::Setting if flags::TRACING.contains(&flag.as_str()) => Bearing::Speed,
+            Role::Setting => Bearing::None,
         };
-        note(&flags::spelled(flag), value(a, 0), value(b, 1), voids_gate);
+        note(&flags::spelled(flag), value(a, 0), value(b, 1), bearing);
     }
 
     let fingerprint = |cell: &Cell| Some(cell.record().data.as_ref()?.fingerprint.clone());
     let same_content = a.is_synthetic() == b.is_synthetic() && fingerprint(a) == fingerprint(b);
     let same_backend = a.backend() == b.backend();
-    let origins = [
-        ("the data", flags::DATA_SET, !same_content, true),
-        ("the machine", flags::MACHINE, true, true),
-        ("the device", flags::DEVICE_NAME, true, same_backend),
-        ("the commit", flags::COMMIT, true, false),
-        ("Burn", flags::BURN, true, false),
-    ];
-    for (what, field, _, voids_gate) in origins.into_iter().filter(|origin| origin.2) {
-        let value = |cell: &Cell| cell.origin.get(field).cloned();
-        note(what, value(a), value(b), voids_gate);
-    }
-    let mut fact = |what: &str, read: fn(&Record) -> Option<String>| {
-        note(what, read(a.record()), read(b.record()), false);
+    let device = if same_backend {
+        Bearing::Speed
+    } else {
+        Bearing::None
     };
-    fact("the core count", |r| Some(r.environment.cores?.to_string()));
-    fact("the system", |r| r.environment.os.clone());
+    let origins = [
+        ("the data", flags::DATA_SET, !same_content, Bearing::Work),
+        ("the machine", flags::MACHINE, true, Bearing::Speed),
+        ("the device", flags::DEVICE_NAME, true, device),
+        ("the commit", flags::COMMIT, true, Bearing::None),
+        ("Burn", flags::BURN, true, Bearing::None),
+    ];
+    for (what, field, _, bearing) in origins.into_iter().filter(|origin| origin.2) {
+        let value = |cell: &Cell| cell.origin.get(field).cloned();
+        note(what, value(a), value(b), bearing);
+    }
     if same_backend {
-        fact("the driver", |r| r.device.as_ref()?.driver.clone());
+        let driver = |cell: &Cell| cell.record().device.as_ref()?.driver.clone();
+        note("the driver", driver(a), driver(b), Bearing::None);
     }
     found
 }
@@ -95,6 +114,10 @@ pub fn remarks(a: &Series, b: &Series, estimate: &Estimate, cells: usize) -> Vec
     for (side, series) in [("A", a), ("B", b)] {
         let marks = series.cell.marks().into_iter();
         remarks.extend(marks.map(|mark| format!("{side}: {mark}")));
+    }
+    match answers::compare(a, b) {
+        Answers::Agree => {}
+        other => remarks.push(other.to_string()),
     }
     match estimate.corrected_interval(cells) {
         None => remarks.push("one run on a side gives no interval; repeat each five times".into()),

@@ -2,7 +2,7 @@
 
 use crate::{
     flags::{self, Role},
-    results::{Cell, Series, naming},
+    results::{Cell, Series, naming, status_name},
     statistics::Estimate,
 };
 use std::collections::BTreeSet;
@@ -19,6 +19,21 @@ pub enum Outcome<'a> {
     Lost(Series<'a>, Option<&'a Cell>),
     /// B has a score and A has none.
     Gained(Option<&'a Cell>, Series<'a>),
+}
+
+/// What became of a side that has no score.
+pub fn absence(cell: Option<&Cell>, side: &str) -> String {
+    let without_score = cell.filter(|cell| !cell.is_ok());
+    let state = without_score.map_or("missing".into(), |cell| status_name(cell.record()));
+    format!("{state} in {side}")
+}
+
+/// Why, where its record says.
+pub fn reason(cell: Option<&Cell>, side: &str) -> Option<String> {
+    Some(format!(
+        "{side}: {}",
+        cell?.record().error.as_ref()?.message
+    ))
 }
 
 /// Within a workload, cells pair on the flags that vary inside either side. A flag with one value
@@ -98,17 +113,20 @@ fn measurements<'a>(
 /// Names what both sides have in common.
 fn name(series: &Series, partner: Option<&Series>, varying: &BTreeSet<&str>) -> String {
     let cell = series.cell;
-    let common = |name: fn(&Cell) -> String| {
+    let common = |name: &dyn Fn(&Cell) -> String| {
         let shared = partner.is_none_or(|partner| name(partner.cell) == name(cell));
         if shared { name(cell) } else { String::new() }
     };
     let parts = [
         naming::title(cell, Some(series.name())),
         naming::describe(cell, Role::Task, varying),
-        common(naming::data),
+        common(&naming::data),
         naming::describe(cell, Role::Setting, varying),
         naming::joined(
-            [common(naming::backend), common(naming::implementation)],
+            [
+                common(&naming::backend),
+                common(&|cell| naming::implementation_among(cell, varying)),
+            ],
             " ",
         ),
     ];

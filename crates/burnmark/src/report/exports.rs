@@ -98,11 +98,17 @@ fn row(task: &Task, entry: &Entry) -> Vec<(&'static str, String)> {
         ("checked", cell.is_passing().to_string()),
         ("software", cell.is_software().to_string()),
         ("unmeasured_tuning", has_mark("unmeasured tuning")),
-        ("cpu", origin(flags::MACHINE)),
+        ("cpu", text(record.environment.cpu.as_deref())),
         ("gpu", origin(flags::DEVICE_NAME)),
         (
             "error",
             text(record.error.as_ref().map(|error| error.message.as_str())),
+        ),
+        (
+            "too_few_steps_for_p99",
+            latency
+                .map(|it| it.doubtful_percentile().is_some().to_string())
+                .unwrap_or_default(),
         ),
     ]
 }

@@ -86,7 +86,11 @@ pub(crate) fn render(results: &Results, format: Format) -> Result<String> {
 }
 
 fn terminal(results: &Results, tasks: &[Task]) -> String {
-    let fastest = format!("Fastest on {}", tables::hardware(results));
+    let fastest = format!(
+        "Fastest on {}. {}",
+        tables::hardware(results),
+        tables::basis(tasks)
+    );
     let sections = [
         (format!("Throughput. {MATRIX_NOTE}"), tables::matrix(tasks)),
         (format!("Ranks. {}", ranks::NOTE), ranks::table(tasks)),
@@ -115,8 +119,9 @@ fn markdown(results: &Results, tasks: &[Task]) -> String {
     for cause in &results.passed_over {
         unscored.push([String::new(), "passed over".into(), cause.clone()]);
     }
+    let basis = tables::basis(tasks);
     let sections = [
-        ("Fastest", None, tables::fastest(tasks)),
+        ("Fastest", Some(basis.as_str()), tables::fastest(tasks)),
         ("Throughput", Some(MATRIX_NOTE), tables::matrix(tasks)),
         (
             "Against the twins",
@@ -159,5 +164,6 @@ fn headline(results: &Results, tasks: &[Task]) -> String {
         return String::new();
     }
     let hardware = table::markdown(&tables::hardware(results));
-    format!("On {hardware}:\n\n{}", table.markdown())
+    let basis = tables::basis(tasks.iter().filter(is_real));
+    format!("On {hardware}:\n\n{}\n{basis}\n", table.markdown())
 }

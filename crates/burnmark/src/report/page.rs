@@ -8,9 +8,10 @@ use super::{
 use crate::{
     flags::{self, BATCH_SIZE},
     results::{Cell, Results, naming, status_name},
+    statistics::Estimate,
     twins, units,
 };
-use burnmark_core::{Error, Result};
+use burnmark_core::{Error, Result, record::CheckStatus};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -26,11 +27,19 @@ pub fn render(results: &Results, tasks: &[Task]) -> Result<String> {
         tasks.iter().filter_map(panel).collect()
     };
     let scored = results.cells.iter().filter(|cell| cell.is_ok()).count();
+    let checked = results.cells.iter().filter(|cell| cell.is_passing());
+    let is_reference = |cell: &&Cell| {
+        cell.runs
+            .iter()
+            .any(|run| run.record.check.status == CheckStatus::Reference)
+    };
     let context = json!({
         "hardware": tables::hardware(results),
         "runs": units::counted(results.runs().count(), "run"),
         "cells": units::counted(results.cells.len(), "cell"),
-        "passing": results.cells.iter().filter(|cell| cell.is_passing()).count(),
+        "passing": checked.clone().filter(|cell| !is_reference(cell)).count(),
+        "references": checked.filter(is_reference).count(),
+        "basis": tables::basis(tasks),
         "unscored": results.cells.len() - scored,
         "answers": panels(answer),
         "matrices": panels(matrix),
@@ -88,14 +97,13 @@ pub fn non_empty(rows: impl Iterator<Item = Value>) -> Option<Value> {
 fn answer(task: &Task) -> Option<Value> {
     let best = task.fastest()?;
     let (digits, unit) = units::rate_parts(best.series.throughput(), best.series.unit());
-    let twins = task
-        .twins_of(best)
-        .into_iter()
-        .map(|twin| (twin_name(twin), twin));
-    let bases = twins.chain(task.stock_of(best).map(|stock| ("stock Burn", stock)));
-    let ratios = bases.map(|(name, base)| {
-        let ratio = best.series.ratio_to(base.series);
-        json!({"name": name, "ratio": units::ratio(ratio), "behind": ratio < 1.0})
+    let ratios = task.bases_of(best).into_iter().map(|(name, base)| {
+        let runs = [base, best].map(|side| side.series.throughputs());
+        json!({
+            "name": name, "ratio": units::ratio(best.series.ratio_to(base.series)),
+            "verdict": Estimate::new(&runs[0], &runs[1]).verdict().name(),
+            "one_run": runs.iter().any(|side| side.len() == 1),
+        })
     });
     Some(json!({
         "who": who(best), "digits": digits, "unit": unit, "certainty": best.certainty(),

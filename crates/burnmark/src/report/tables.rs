@@ -38,6 +38,37 @@ pub fn fastest<'a>(tasks: impl IntoIterator<Item = &'a Task<'a>>) -> Table {
     table.without_empty_columns()
 }
 
+/// What the figures of [`fastest`] rest on, the runs behind its ratios included.
+pub fn basis<'a>(tasks: impl IntoIterator<Item = &'a Task<'a>>) -> String {
+    let mut series = Vec::new();
+    for task in tasks {
+        let Some(best) = task.fastest() else { continue };
+        series.push(best.series);
+        series.extend(task.bases_of(best).into_iter().map(|base| base.1.series));
+    }
+    let span = |counts: Vec<u64>, noun: &str| {
+        let (&least, &most) = (counts.iter().min()?, counts.iter().max()?);
+        Some(match least == most {
+            true => units::counted(most as usize, noun),
+            false => format!("{} to {} {noun}s", units::count(least), units::count(most)),
+        })
+    };
+    let runs = series.iter().map(|it| it.throughputs().len() as u64);
+    let Some(runs) = span(runs.collect(), "run") else {
+        return String::new();
+    };
+    let steps = series.iter().filter_map(|it| Some(it.latency()?.count));
+    let steps = span(steps.collect(), "timed step").map(|steps| format!(", with {steps} in a run"));
+    let spread = extent(series.iter().filter_map(|it| it.spread()));
+    let spread =
+        spread.map(|(_, most)| format!(" Runs spread by up to ±{}.", units::percent(most)));
+    format!(
+        "Medians of {runs}{}.{}",
+        steps.unwrap_or_default(),
+        spread.unwrap_or_default()
+    )
+}
+
 /// Backends down, implementations across.
 pub fn matrix(tasks: &[Task]) -> Table {
     let columns = tasks::implementations(tasks);

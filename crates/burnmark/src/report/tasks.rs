@@ -5,6 +5,7 @@ use crate::{
     results::{Cell, Results, Series, naming},
     twins, units,
 };
+use std::collections::BTreeSet;
 
 /// One piece of work, on one machine, at which settings and implementations compete.
 pub struct Task<'a> {
@@ -42,21 +43,38 @@ fn part(cell: &Cell, wanted: impl Fn(Role) -> bool) -> Flags {
 
 pub fn arrange(results: &Results) -> Vec<Task<'_>> {
     let machine = |cell: &Cell| cell.origin.get(flags::MACHINE).cloned();
-    let machines = crate::group_by(&results.cells, |cell| machine(cell));
-    let several = machines.iter().filter(|group| group.0.is_some()).count() > 1;
+    let mut machines = crate::group_by(&results.cells, |cell| machine(cell));
+    machines.retain(|group| group.0.is_some());
+    // A processor's name will do where no other machine has it.
+    let cpu = |cell: &Cell| cell.record().environment.cpu.clone();
+    let place = |cell: &Cell| match machines
+        .iter()
+        .filter(|it| cpu(it.1[0]) == cpu(cell))
+        .count()
+    {
+        _ if machines.len() < 2 => None,
+        1 => cpu(cell),
+        _ => machine(cell),
+    };
+    let threads = results
+        .cells
+        .iter()
+        .filter_map(|cell| cell.value(flags::THREADS));
+    let threads_vary = BTreeSet::from_iter(threads).len() > 1;
     let kind = |cell: &&Cell| (machine(cell), cell.workload().to_owned());
     let mut tasks = Vec::new();
-    for ((machine, _), namesakes) in crate::group_by(&results.cells, kind) {
+    for (_, namesakes) in crate::group_by(&results.cells, kind) {
         let task_flags = |cell: &&Cell| part(cell, |role| role == Role::Task);
         for (_, cells) in crate::group_by(namesakes.iter().copied(), task_flags) {
             let speaker = cells.iter().find(|cell| cell.is_ok()).unwrap_or(&cells[0]);
             let shape = shape(speaker, &namesakes);
-            let place = machine.clone().filter(|_| several).unwrap_or_default();
-            tasks.extend(measurements(
-                &cells,
-                speaker,
-                &naming::joined([shape, place], ", "),
-            ));
+            let shape = naming::joined([shape, place(speaker).unwrap_or_default()], ", ");
+            let mut shown = naming::varying(cells.iter().copied());
+            // The heading gives the thread count only where there is just one.
+            if threads_vary && cells.iter().any(|cell| cell.backend() == "cpu") {
+                shown.insert(flags::THREADS);
+            }
+            tasks.extend(measurements(&cells, speaker, &shape, &shown));
         }
     }
     tasks
@@ -80,8 +98,12 @@ fn shape(cell: &Cell, namesakes: &[&Cell]) -> String {
 }
 
 /// One task for each measurement that the cells have.
-fn measurements<'a>(cells: &[&'a Cell], speaker: &Cell, shape: &str) -> Vec<Task<'a>> {
-    let varying = naming::varying(cells.iter().copied());
+fn measurements<'a>(
+    cells: &[&'a Cell],
+    speaker: &Cell,
+    shape: &str,
+    shown: &BTreeSet<&str>,
+) -> Vec<Task<'a>> {
     let all = cells.iter().flat_map(|cell| cell.series());
     let groups = crate::group_by(all, |series| series.name());
     let mut names: Vec<_> = groups.into_iter().map(|group| Some(group.0)).collect();
@@ -94,7 +116,7 @@ fn measurements<'a>(cells: &[&'a Cell], speaker: &Cell, shape: &str) -> Vec<Task
         let peer = cells
             .iter()
             .find(|c| c.is_ok() && stated(c) == stated(cell));
-        naming::describe(peer.unwrap_or(&cell), Role::Setting, &varying)
+        naming::describe(peer.unwrap_or(&cell), Role::Setting, shown)
     };
     let task = |name: Option<&str>| {
         let entry = |&cell: &&'a Cell| Entry {
@@ -163,6 +185,17 @@ impl<'a> Task<'a> {
         let is_stock = |entry: &Scored| entry.cell().implementation() == "stock";
         (self.passing().filter(is_stock))
             .find(|stock| !is_stock(&entry) && place(stock) == place(&entry))
+    }
+
+    /// What the fastest entry is held against: the twins, then stock Burn.
+    pub fn bases_of(&self, best: Scored) -> Vec<(&str, Scored<'_>)> {
+        let twins = self
+            .twins_of(best)
+            .into_iter()
+            .map(|twin| (twin_name(twin), twin));
+        twins
+            .chain(self.stock_of(best).map(|stock| ("stock Burn", stock)))
+            .collect()
     }
 
     /// The matrix's rows: the entries of each setting and backend.

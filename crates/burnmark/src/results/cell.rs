@@ -122,6 +122,11 @@ pub fn is_checked(record: &Record) -> bool {
     )
 }
 
+/// Whether nothing brought this run to an end of its own.
+pub fn is_unfinished(record: &Record) -> bool {
+    matches!(record.status, Status::Running | Status::Interrupted)
+}
+
 pub fn marks(record: &Record) -> impl Iterator<Item = &'static str> {
     let software = record.device.as_ref().is_some_and(|device| device.software);
     let unmeasured = record.tuned_operators.iter().any(|op| !op.measured);
@@ -190,13 +195,19 @@ fn identity(record: &Record) -> Flags {
     };
     identity.insert(WORKLOAD.into(), record.workload.clone());
     identity.insert(IMPLEMENTATION.into(), record.implementation.clone());
+    // Suites of 0.1.0 left these out of their cells.
+    identity.extend(
+        flags::TRACING
+            .iter()
+            .filter_map(|flag| recorded.remove_entry(*flag)),
+    );
     // A suite may say `auto`, where the record knows better.
     let backend = recorded.remove(BACKEND).or(identity.remove(BACKEND));
     identity.insert(BACKEND.into(), backend.unwrap_or_else(|| "auto".into()));
     identity
 }
 
-fn origin(record: &Record) -> Flags {
+fn origin(record: &Record, machine: Option<String>) -> Flags {
     let environment = &record.environment;
     let gpu = record
         .device
@@ -216,7 +227,7 @@ fn origin(record: &Record) -> Flags {
                 Some(source) => format!("{version} {source}"),
             });
     let fields = [
-        (flags::MACHINE, environment.cpu.clone()),
+        (flags::MACHINE, machine),
         (flags::DEVICE_NAME, gpu.map(|device| device.name.clone())),
         (flags::DATA_SET, data),
         (flags::COMMIT, environment.commit.clone()),
@@ -236,11 +247,16 @@ pub fn gather(mut runs: Vec<Run>) -> Vec<Cell> {
             run.record.started_at.clone(),
         )
     });
+    let records = runs.iter().map(|run| &run.record);
+    let machines = records
+        .clone()
+        .map(|record| super::machine::describe(record, records.clone()));
+    let placed = Vec::from_iter(machines).into_iter().zip(runs);
     let mut all = Vec::new();
-    for (identity, runs) in crate::group_by(runs, |run| identity(&run.record)) {
+    for (identity, runs) in crate::group_by(placed, |(_, run)| identity(&run.record)) {
         let mut cells: Vec<Cell> = Vec::new();
-        for run in runs {
-            let origin = origin(&run.record);
+        for (machine, run) in runs {
+            let origin = origin(&run.record, machine);
             let agrees = |cell: &&mut Cell| {
                 (origin.iter())
                     .all(|(field, value)| cell.origin.get(field).is_none_or(|v| v == value))

@@ -1,12 +1,13 @@
 //! Records read from disk and gathered into cells, for `compare` and `report`.
 
 mod cell;
+mod machine;
 pub mod naming;
 mod profile;
 mod series;
 
-pub use cell::{Cell, Run, is_checked, marks, status_name};
-pub use series::Series;
+pub use cell::{Cell, Run, is_checked, is_unfinished, marks, status_name};
+pub use series::{Figure, Series};
 
 use burnmark_core::{
     Error, Result,

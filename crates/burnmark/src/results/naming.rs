@@ -13,7 +13,9 @@ fn notable(about: &About) -> Vec<&str> {
     let labels = about.labels.iter().map(|label| label.setting.as_str());
     let own_speed = about.speed_settings.iter().map(String::as_str);
     let all = labels.chain([BATCH_SIZE, PRECISION]).chain(own_speed);
-    let all = all.chain([flags::RANKS, "accumulate", "pipelined"]);
+    let all = all
+        .chain([flags::RANKS, "accumulate", "pipelined"])
+        .chain(flags::TRACING);
     crate::group_by(all, |flag| *flag)
         .into_iter()
         .map(|group| group.0)
@@ -74,9 +76,16 @@ pub fn backend(cell: &Cell) -> String {
     with_details(cell, cell.backend(), &[flags::DEVICE, flags::DEVICE_NAME])
 }
 
+const CODE: [&str; 4] = [flags::VARIANT, flags::BUILD, flags::COMMIT, flags::BURN];
+
 /// The implementation, with its variant and build.
 pub fn implementation(cell: &Cell) -> String {
-    let details = [flags::VARIANT, flags::BUILD, flags::COMMIT, flags::BURN];
+    with_details(cell, cell.implementation(), &CODE)
+}
+
+/// The same, with only those details that are among `varying`.
+pub fn implementation_among(cell: &Cell, varying: &BTreeSet<&str>) -> String {
+    let details = Vec::from_iter(CODE.into_iter().filter(|flag| varying.contains(flag)));
     with_details(cell, cell.implementation(), &details)
 }
 

@@ -4,6 +4,9 @@ use super::Cell;
 use crate::statistics::{extent, median};
 use burnmark_core::record::{Latency, Measurement, Record};
 
+/// Something that a run may have measured.
+pub type Figure = fn(&Record, &Measurement) -> Option<f64>;
+
 #[derive(Clone, Debug)]
 pub struct Series<'a> {
     pub cell: &'a Cell,
@@ -105,15 +108,20 @@ impl<'a> Series<'a> {
         phases
     }
 
-    /// This one's throughput over `base`'s, for each pair of runs from one round of one suite.
-    pub fn paired_ratios(&self, base: &Series) -> Vec<f64> {
+    /// This one's figure over `base`'s, for each pair of runs from one round of one suite.
+    pub fn paired(&self, base: &Series, figure: Figure) -> Vec<f64> {
         let round = |record: &Record| record.suite.as_ref().map(|s| (s.id.clone(), s.round));
-        let ratio = |(record, measurement): &(&Record, &Measurement)| {
+        let ratio = |&(record, measurement): &(&Record, &Measurement)| {
             let own = Some(round(record)?);
             let partner = base.samples.iter().find(|other| round(other.0) == own)?;
-            Some(measurement.throughput? / partner.1.throughput?)
+            Some(figure(record, measurement)? / figure(partner.0, partner.1)?)
         };
         self.samples.iter().filter_map(ratio).collect()
+    }
+
+    /// The same for throughput.
+    pub fn paired_ratios(&self, base: &Series) -> Vec<f64> {
+        self.paired(base, |_, measurement| measurement.throughput)
     }
 
     /// The median ratio of such pairs, or else the ratio of the medians.

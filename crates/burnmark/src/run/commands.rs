@@ -3,8 +3,8 @@
 use super::folder::Layout;
 use crate::{
     flags::{
-        self, BACKEND, BUILD, DEVICE, Flags, IMPLEMENTATION, PROFILE_OPS, RANKS, WARMUP_STEPS,
-        WORKLOAD,
+        self, BACKEND, BUILD, CHECKPOINT_DIR, DEVICE, Flags, IMPLEMENTATION, PROFILE_OPS, RANKS,
+        RESUME, WARMUP_STEPS, WORKLOAD,
     },
     suite::PlannedCell,
     twins,
@@ -22,15 +22,33 @@ const DATA_VARIABLE: &str = "BURNMARK_DATA";
 const GPU_WARMUP_STEPS: &str = "6";
 
 /// The command of one run. Every error says why the cell is unavailable here.
-pub fn run(cell: &PlannedCell, layout: &Layout, round: u32) -> Result<Command> {
-    let mut command = contender(cell, layout)?;
+pub fn run(
+    cell: &PlannedCell,
+    layout: &Layout,
+    round: u32,
+    was_cut_short: bool,
+) -> Result<Command> {
+    let mut flags = cell.flags.clone();
+    if let Some(folder) = cell.checkpoints() {
+        // A workload refuses a folder that holds another run's checkpoint.
+        if round > 1 || cell.shares_checkpoints {
+            flags.insert(
+                CHECKPOINT_DIR.into(),
+                format!("{folder}/{}-{round}", cell.folder_name()),
+            );
+        }
+        if was_cut_short {
+            flags.insert(RESUME.into(), true.to_string());
+        }
+    }
+    let mut command = contender(cell, &flags, layout)?;
     command.arg("--out").arg(layout.run(cell, round));
     Ok(command)
 }
 
 /// What can be done before a cell is timed: its kernels compiled, or its twin's export made.
 pub fn preparation(cell: &PlannedCell, layout: &Layout) -> Result<Command> {
-    let mut command = contender(cell, layout)?;
+    let mut command = contender(cell, &cell.flags, layout)?;
     if cell.is_twin() {
         return export(cell, layout);
     }
@@ -38,7 +56,7 @@ pub fn preparation(cell: &PlannedCell, layout: &Layout) -> Result<Command> {
     Ok(command)
 }
 
-fn contender(cell: &PlannedCell, layout: &Layout) -> Result<Command> {
+fn contender(cell: &PlannedCell, flags: &Flags, layout: &Layout) -> Result<Command> {
     if cell.lacks_real_device {
         return Err(Error::unavailable(format!(
             "{} has only a software adapter here; install the GPU's driver, or run on the \
@@ -48,7 +66,7 @@ fn contender(cell: &PlannedCell, layout: &Layout) -> Result<Command> {
     } else if cell.is_twin() {
         return twin(cell, layout);
     }
-    let mut command = workload(cell, &cell.flags)?;
+    let mut command = workload(cell, flags)?;
     if let Some(cache) = layout.kernel_cache(cell) {
         command.env("BURNMARK_KERNEL_CACHE", cache);
     }
@@ -136,9 +154,20 @@ fn with_data_folder(value: &str) -> Result<OsString> {
 
 /// A command as a POSIX shell would take it.
 pub fn quoted(command: &Command) -> String {
+    let is_escape = |character: char| character.is_control() && character != '\n';
     let quote = |word: &std::ffi::OsStr| {
         let word = word.to_string_lossy().replace('\0', "");
-        shlex::try_quote(&word).unwrap_or_default().into_owned()
+        // A terminal would obey an escape in quotes too.
+        let pieces = word.split_inclusive(is_escape).map(|piece| {
+            let text = piece.trim_end_matches(is_escape);
+            let octal = piece[text.len()..]
+                .bytes()
+                .map(|byte| format!("\\{byte:03o}"));
+            let escape =
+                (text != piece).then(|| format!("\"$(printf '{}')\"", String::from_iter(octal)));
+            shlex::try_quote(text).unwrap_or_default().into_owned() + &escape.unwrap_or_default()
+        });
+        pieces.collect::<String>()
     };
     let variables = command.get_envs().filter_map(|(name, value)| {
         value.map(|value| format!("{}={}", name.display(), quote(value)))

@@ -81,6 +81,8 @@ pub struct Manifest {
 /// The right to write in a suite's folder, held until it is dropped.
 pub struct Claim {
     pub manifest: Manifest,
+    /// The binaries that have changed since the suite began.
+    pub rebuilt: Vec<String>,
     _lock: File,
 }
 
@@ -106,13 +108,17 @@ impl Claim {
             );
             return Err(Error::input(folder, cause));
         }
-        manifest.note_programs(plan);
-        let text = serde_json::json!(manifest).to_string() + "\n";
-        files::write_atomically(&folder.join(MANIFEST), text.as_bytes())?;
         Ok(Self {
+            rebuilt: manifest.note_programs(plan),
             manifest,
             _lock: lock,
         })
+    }
+
+    /// Marks the folder as this suite's, with the binaries as they are now.
+    pub fn save(&self, folder: &Path) -> Result<()> {
+        let text = serde_json::json!(self.manifest).to_string() + "\n";
+        files::write_atomically(&folder.join(MANIFEST), text.as_bytes())
     }
 }
 
@@ -133,7 +139,8 @@ impl Manifest {
         Err(Error::input(folder, cause))
     }
 
-    fn note_programs(&mut self, plan: &Plan) {
+    fn note_programs(&mut self, plan: &Plan) -> Vec<String> {
+        let mut rebuilt = Vec::new();
         for cell in plan.cells.iter().filter(|cell| !cell.is_twin()) {
             let Some(stamp) = cell.programs.stamp(cell.workload()) else {
                 continue;
@@ -144,12 +151,10 @@ impl Manifest {
             };
             let earlier = self.programs.insert(name.clone(), stamp.clone());
             if earlier.is_some_and(|earlier| earlier != stamp) {
-                crate::tell(&format!(
-                    "warning: `{name}` has changed since this suite began, and its earlier runs \
-                     are kept; use a new --out to measure the new binary alone"
-                ));
+                rebuilt.push(name);
             }
         }
+        rebuilt
     }
 }
 

@@ -18,26 +18,36 @@ use crate::{
     units,
 };
 use burnmark_core::{Error, ErrorKind, Result, files};
-use folder::{Claim, Layout};
-use runner::Runner;
+pub(crate) use folder::{Claim, Layout};
+pub(crate) use runner::Runner;
 use std::{collections::HashSet, num::NonZeroUsize, path::PathBuf, time::Duration};
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
     /// A suite's TOML file, or a built-in one: quick, cpu, gpu, sweep, quality or smoke
     suite: PathBuf,
-    /// The folder for records and report.html; running into it again resumes [default: a new one under runs/]
+    #[command(flatten)]
+    session: Session,
+    /// Run each cell on the binaries in DIR, with a kernel cache of its own; repeat it to compare builds
+    #[arg(long, value_name = "NAME=DIR", value_parser = parse_build)]
+    build: Vec<Build>,
+    /// Print the commands in order, and run none
+    #[arg(long, alias = "dry_run")]
+    dry_run: bool,
+}
+
+/// The flags that `run` and `gate` share.
+#[derive(Debug, clap::Args)]
+pub(crate) struct Session {
+    /// The folder for the records; running into it again resumes [default: a new one under runs/]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
     /// Run only the cells that match, as in `ncf,cuda` or `batch-size=32`; repeat it for more
     #[arg(long, value_name = "TERMS")]
-    only: Vec<Selector>,
+    pub only: Vec<Selector>,
     /// Change a key in every benchmark, as in `repeats=3` or `backend=[cpu,wgpu]`
     #[arg(long, value_name = "KEY=VALUE")]
-    set: Vec<Override>,
-    /// Run each cell on the binaries in DIR, with a kernel cache of its own; repeat it to compare builds
-    #[arg(long, value_name = "NAME=DIR", value_parser = parse_build)]
-    build: Vec<Build>,
+    pub set: Vec<Override>,
     /// Stop after this long, as in `10m`, and report what has run
     #[arg(long, value_name = "TIME", value_parser = units::parse_duration)]
     budget: Option<Duration>,
@@ -47,9 +57,12 @@ pub struct Options {
     /// When resuming, also repeat the runs that failed or timed out
     #[arg(long, alias = "retry_failed")]
     retry_failed: bool,
-    /// Print the commands in order, and run none
-    #[arg(long, alias = "dry_run")]
-    dry_run: bool,
+}
+
+impl Session {
+    pub fn layout(&self, suite: &Suite) -> Layout {
+        Layout(self.out.clone().unwrap_or_else(|| new_folder(suite)))
+    }
 }
 
 fn parse_build(text: &str) -> Result<Build, String> {
@@ -83,21 +96,26 @@ impl Options {
 
 /// Returns the exit code.
 pub fn main(options: &Options) -> Result<u8> {
-    let suite = Suite::find(&options.suite, &options.set)?;
-    let plan = Plan::new(&suite, &options.builds()?, &options.only)?;
-    let layout = Layout(options.out.clone().unwrap_or_else(|| new_folder(&suite)));
+    let session = &options.session;
+    let suite = Suite::find(&options.suite, &session.set)?;
+    let plan = Plan::new(&suite, &options.builds()?, &session.only)?;
+    let layout = session.layout(&suite);
     if options.dry_run {
         crate::print(&dry_run(&plan, &layout))?;
         return Ok(0);
     }
     let claim = Claim::take(&layout.0, &suite.name, &plan)?;
-    let shown = layout.0.display();
-    let cells = units::counted(plan.cells.len(), "cell");
-    crate::tell(&format!("{}: {cells}, into {shown}", suite.name));
-    let tally = Runner::new(&plan, &layout, &claim.manifest, options)?.finish()?;
-    if tally.interrupted {
-        crate::tell(&format!("interrupted; add --out {shown} to resume"));
-        return Ok(ErrorKind::Interrupted.exit_code());
+    claim.save(&layout.0)?;
+    for name in &claim.rebuilt {
+        crate::tell(&format!(
+            "warning: `{name}` has changed since this suite began, and its earlier runs are \
+             kept; use a new --out to measure the new binary alone"
+        ));
+    }
+    let mut runner = Runner::new(&plan, &layout, &claim.manifest, session)?;
+    let tally = runner.run(plan.runs())?;
+    if let Some(code) = runner.interruption() {
+        return Ok(code);
     }
 
     let results = Results::read(std::slice::from_ref(&layout.0))?;
@@ -125,7 +143,7 @@ fn new_folder(suite: &Suite) -> PathBuf {
 fn dry_run(plan: &Plan, layout: &Layout) -> String {
     let (mut lines, mut prepared) = (String::new(), HashSet::new());
     for (cell, round) in plan.runs() {
-        let needed = commands::run(cell, layout, round).and_then(|run| {
+        let needed = commands::run(cell, layout, round, false).and_then(|run| {
             let is_needed = cell.is_twin() || preparation::is_wanted(cell);
             let first = is_needed.then(|| commands::preparation(cell, layout));
             let first = first.transpose()?;

@@ -137,11 +137,6 @@ fn without_absolute_paths(message: &str) -> String {
         .join(" ")
 }
 
-/// Whether the workload itself brought this record to an end.
-pub fn is_final(record: &Record) -> bool {
-    !matches!(record.status, Status::Running | Status::Interrupted)
-}
-
 /// Marks the record in `folder` as part of the suite, writing one if the process left none.
 pub fn settle(
     folder: &Path,

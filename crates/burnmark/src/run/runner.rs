@@ -1,7 +1,7 @@
 //! Working through a plan's runs, one timed process at a time.
 
 use super::{
-    Options, commands,
+    Session, commands,
     folder::{self, Layout, Manifest},
     outcome::{self, Fault},
     preparation::Preparation,
@@ -9,6 +9,7 @@ use super::{
     progress::Progress,
 };
 use crate::{
+    results::is_unfinished,
     suite::{Plan, PlannedCell},
     units::counted,
 };
@@ -32,7 +33,6 @@ pub type Run<'a> = (&'a PlannedCell, u32);
 pub struct Tally {
     pub ok: usize,
     pub failed: usize,
-    pub interrupted: bool,
 }
 
 pub struct Runner<'a> {
@@ -42,62 +42,81 @@ pub struct Runner<'a> {
     queue: VecDeque<Run<'a>>,
     preparation: Preparation<'a>,
     deadline: Option<Instant>,
+    retry_failed: bool,
     interrupt: Interrupt,
     tally: Tally,
 }
 
 impl<'a> Runner<'a> {
-    /// Queues the runs that the folder does not hold yet.
+    /// The budget starts here.
     pub fn new(
         plan: &'a Plan,
         layout: &'a Layout,
         manifest: &'a Manifest,
-        options: &Options,
+        session: &Session,
     ) -> Result<Self> {
         let interrupt = Interrupt::listen()
             .map_err(|cause| Error::internal(format!("cannot listen for Ctrl-C: {cause}")))?;
-        let mut runner = Self {
+        let cells = counted(plan.cells.len(), "cell");
+        crate::tell(&format!(
+            "{}: {cells}, into {}",
+            manifest.suite,
+            layout.0.display()
+        ));
+        let jobs = session.jobs.map_or_else(host::cores, usize::from);
+        Ok(Self {
             layout,
             manifest,
             plan,
             queue: VecDeque::new(),
-            preparation: Preparation::new(
-                layout,
-                &plan.cells,
-                options.jobs.map_or_else(host::cores, usize::from),
-            ),
-            deadline: options.budget.map(|budget| Instant::now() + budget),
+            preparation: Preparation::new(layout, &plan.cells, jobs),
+            deadline: session.budget.map(|budget| Instant::now() + budget),
+            retry_failed: session.retry_failed,
             interrupt,
             tally: Tally::default(),
-        };
+        })
+    }
+
+    /// Makes those of `runs` that the folder does not hold yet, until Ctrl-C or the budget's end.
+    pub fn run(&mut self, runs: Vec<Run<'a>>) -> Result<Tally> {
+        self.enqueue(runs)?;
+        folder::remove(&self.layout.exports())?;
+        let worked = self.work();
+        folder::remove(&self.layout.exports())?;
+        worked.map(|()| std::mem::take(&mut self.tally))
+    }
+
+    /// After Ctrl-C, says how to go on and gives the exit code.
+    pub fn interruption(&self) -> Option<u8> {
+        self.interrupt.arrived().then(|| {
+            crate::tell(&format!(
+                "interrupted; add --out {} to resume",
+                self.layout.0.display()
+            ));
+            ErrorKind::Interrupted.exit_code()
+        })
+    }
+
+    fn enqueue(&mut self, runs: Vec<Run<'a>>) -> Result<()> {
         let mut kept = Vec::new();
-        for run @ (cell, round) in plan.runs() {
-            match Record::read(&layout.record(cell, round)) {
-                Ok(record) if stands(&record, options.retry_failed) => kept.push((run, record)),
-                _ => runner.queue.push_back(run),
+        for run @ (cell, round) in runs {
+            match Record::read(&self.layout.record(cell, round)) {
+                Ok(record) if stands(&record, self.retry_failed) => kept.push((run, record)),
+                _ => self.queue.push_back(run),
             }
         }
         for (run, record) in &kept {
             // The runner was killed between the end of this process and marking its record.
             if record.suite.is_none() {
-                runner.settle(*run, None)?;
+                self.settle(*run, None)?;
             }
-            runner.account(run.0, record);
+            self.account(run.0, record);
         }
         if !kept.is_empty() {
-            let (kept, left) = (counted(kept.len(), "run"), runner.queue.len());
+            let (kept, left) = (counted(kept.len(), "run"), self.queue.len());
             crate::tell(&format!("resuming: {kept} kept, {left} to go"));
         }
-        Ok(runner)
-    }
-
-    pub fn finish(mut self) -> Result<Tally> {
-        folder::remove(&self.layout.exports())?;
-        let worked = self.work();
-        folder::remove(&self.layout.exports())?;
-        worked?;
-        self.tally.interrupted = self.interrupt.arrived();
-        Ok(self.tally)
+        Ok(())
     }
 
     fn work(&mut self) -> Result<()> {
@@ -129,19 +148,24 @@ impl<'a> Runner<'a> {
         Ok(())
     }
 
-    fn is_out_of_budget(&self) -> bool {
+    pub fn is_out_of_budget(&self) -> bool {
         self.deadline.is_some_and(|end| Instant::now() >= end)
     }
 
     /// Runs a cell once. Without a fault, the workload has left a finished record.
     fn attempt(&mut self, (cell, round): Run) -> Result<Option<Fault>> {
+        let log = self.layout.log(cell, round);
+        let earlier = Record::read(&self.layout.record(cell, round));
+        let was_cut_short = log.exists()
+            && earlier
+                .ok()
+                .is_none_or(|it| is_unfinished(&it) || it.status == Status::Timeout);
         folder::remove(&self.layout.run(cell, round))?;
         files::create_folder(&self.layout.cell(cell))?;
-        let command = match commands::run(cell, self.layout, round) {
+        let command = match commands::run(cell, self.layout, round, was_cut_short) {
             Ok(command) => command,
             Err(error) => return Ok(Some(Fault::unavailable(error.message))),
         };
-        let log = self.layout.log(cell, round);
         if cell.is_twin()
             && let Some(fault) = self.export(cell, &log)?
         {
@@ -149,7 +173,7 @@ impl<'a> Runner<'a> {
         }
         let (_, fault) = self.supervise(command, cell, &log)?;
         let record = Record::read(&self.layout.record(cell, round));
-        let finished = record.is_ok_and(|record| outcome::is_final(&record));
+        let finished = record.is_ok_and(|record| !is_unfinished(&record));
         Ok((!finished).then_some(fault))
     }
 
@@ -228,6 +252,6 @@ fn stands(record: &Record, retry_failed: bool) -> bool {
     match record.status {
         Status::Ok => true,
         Status::Unavailable => false,
-        _ => outcome::is_final(record) && !retry_failed,
+        _ => !is_unfinished(record) && !retry_failed,
     }
 }

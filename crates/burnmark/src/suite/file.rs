@@ -3,6 +3,7 @@
 use crate::{flags, units};
 use burnmark_core::{Error, Result, files};
 use std::{
+    num::NonZeroU32,
     path::{Path, PathBuf},
     str::FromStr,
     time::Duration,
@@ -22,6 +23,8 @@ macro_rules! built_in {
 const BUILT_IN: [(&str, &str); 6] = built_in!("quick", "cpu", "gpu", "sweep", "quality", "smoke");
 
 const MAX_REPEATS: u32 = 1000;
+/// As a backend: `cpu`, and each GPU backend that has a real device.
+pub const REAL: &str = "real";
 
 #[derive(Clone, Debug)]
 pub struct Suite {
@@ -101,6 +104,7 @@ impl Benchmark {
             [value] => Ok(value.as_str()),
             _ => Err("it cannot be an axis; give one value"),
         };
+        let backends = [&flags::BACKENDS[..], &["auto", REAL]].concat();
         let switch = || only()?.parse().or(Err("write true or false"));
         match key {
             _ if !is_name(key) => return Err("this is not the name of a flag".into()),
@@ -121,6 +125,16 @@ impl Benchmark {
                 return Err("the suite runner owns this flag; remove it".into());
             }
             flags::BUILD => return Err("name builds with `--build NAME=FOLDER`".into()),
+            flags::BACKEND if !values.iter().all(|name| backends.contains(&name.as_str())) => {
+                return Err(format!("write one of {}", backends.join(", ")));
+            }
+            flags::RANKS
+                if values
+                    .iter()
+                    .any(|ranks| ranks.parse::<NonZeroU32>().is_err()) =>
+            {
+                return Err("give a whole number from 1 up".into());
+            }
             flags::WORKLOAD if !values.iter().all(|name| is_name(name)) => {
                 return Err("give the name of a binary beside burnmark, without a path".into());
             }

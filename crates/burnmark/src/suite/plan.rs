@@ -1,6 +1,6 @@
 //! Multiplying a suite's axes into cells, and putting their runs in order.
 
-use super::file::{Benchmark, Suite};
+use super::file::{Benchmark, REAL, Suite};
 use crate::{
     flags::{self, BACKEND, BUILD, Flags, IMPLEMENTATION, Role, WORKLOAD},
     programs::{DeviceList, Programs},
@@ -17,8 +17,6 @@ use std::{
 };
 
 const MAX_CELLS: usize = 10_000;
-/// As a backend: `cpu`, and each GPU backend that has a real device.
-const REAL: &str = "real";
 
 /// One set of binaries. Only builds named by `--build` have a name.
 #[derive(Clone, Debug)]
@@ -42,6 +40,8 @@ pub struct PlannedCell {
     /// Set where the suite wants real devices and this backend has only a software adapter.
     pub lacks_real_device: bool,
     pub precompile: bool,
+    /// Whether an earlier cell saves its checkpoints in the same folder.
+    pub shares_checkpoints: bool,
 }
 
 pub struct Plan {
@@ -59,6 +59,12 @@ impl PlannedCell {
 
     pub fn is_on_gpu(&self) -> bool {
         self.flags[BACKEND] != "cpu"
+    }
+
+    /// The folder that it saves checkpoints in. `eval` and `infer` only read theirs.
+    pub fn checkpoints(&self) -> Option<&String> {
+        let fits = self.flags.get(flags::MODE).is_none_or(|mode| mode == "fit");
+        self.flags.get(flags::CHECKPOINT_DIR).filter(|_| fits)
     }
 
     /// Whether the two differ in their implementation alone, and so share a row of the table.
@@ -123,6 +129,7 @@ impl Plan {
             for flags in product(&axes) {
                 let about: &Rc<About> = (abouts.entry(flags[WORKLOAD].clone()))
                     .or_insert_with_key(|workload| builds[0].programs.about(workload).into());
+                refuse_unknown_implementation(&flags, about)?;
                 if let Some(flags) = runnable(flags, about)
                     && seen.insert(flags.clone())
                 {
@@ -135,6 +142,12 @@ impl Plan {
                 "no cell is left: pytorch runs on cpu, cuda and mps, numpy and numba on cpu, and \
                  the workloads on cpu, wgpu and cuda; change the backends or the implementations",
             ));
+        }
+        let mut claimed = HashSet::new();
+        for cell in &mut cells {
+            cell.shares_checkpoints = cell
+                .checkpoints()
+                .is_some_and(|it| !claimed.insert(it.clone()));
         }
         let selects = |selector: &Selector, cell: &PlannedCell| selector.matches(&cell.flags);
         if let Some(idle) = only.iter().find(|s| !cells.iter().any(|c| selects(s, c))) {
@@ -220,6 +233,20 @@ fn product(axes: &[(String, Vec<String>)]) -> Vec<Flags> {
     cells
 }
 
+fn refuse_unknown_implementation(flags: &Flags, about: &About) -> Result<()> {
+    let name = flags[IMPLEMENTATION].as_str();
+    if flags::BURNS.contains(&name) || twins::is_twin_of(about, name) {
+        return Ok(());
+    }
+    let twins = twins::LIBRARIES.map(|library| library.implementation);
+    Err(Error::usage(format!(
+        "`{}` has no implementation `{name}`; write {}, {} or another twin that it declares",
+        flags[WORKLOAD],
+        flags::BURNS.join(", "),
+        twins.join(", ")
+    )))
+}
+
 /// Gives a twin its own backend, and leaves out pairs that do not exist, such as numpy on cuda.
 fn runnable(mut flags: Flags, about: &About) -> Option<Flags> {
     if !twins::is_twin_of(about, &flags[IMPLEMENTATION]) {
@@ -266,6 +293,7 @@ fn cell<'a>(
         rising_series,
         lacks_real_device,
         precompile: benchmark.precompile,
+        shares_checkpoints: false,
         flags,
     }
 }

@@ -19,10 +19,13 @@ fn gate(b: &[f64], changes: Value) -> Output {
 #[test]
 fn each_verdict_has_its_exit_code() {
     gate(&steady(1200.0), json!({})).expect(0, &["1.20× 1.19 to 1.21 faster"]);
-    gate(&steady(985.0), json!({})).expect(0, &["0.985×", "same"]);
-    gate(&steady(955.0), json!({})).expect(0, &["0.944 to 0.966 slower", "pass:"]);
+    gate(&steady(985.0), json!({})).expect(0, &["0.985×", "same", "pass:"]);
+    gate(&steady(955.0), json!({}))
+        .expect(0, &["0.944 to 0.966 slower", "not proved: ncf train"])
+        .without("pass:");
     gate(&steady(800.0), json!({})).expect(1, &["slower backward: 4.00 ms to 5.00 ms", "fail:"]);
-    gate(&[700.0, 1000.0, 900.0], json!({})).expect(0, &["inconclusive"]);
+    gate(&[700.0, 1000.0, 900.0], json!({}))
+        .expect(0, &["inconclusive", "may be up to 46% slower"]);
     gate(&[100.0], json!({})).expect(125, &["0.100× inconclusive", "two runs a side"]);
     gate(&[1000.0, 1000.0], json!({})).expect(0, &["same"]);
 }
@@ -121,7 +124,7 @@ fn differences_are_named_and_unlike_work_is_not_judged() {
         (
             json!({"environment": {"cpu": "Other"}}),
             125,
-            "the machine differs: Some CPU in A",
+            "the machine differs: Some CPU, 2 cores in A",
         ),
         (
             json!({"settings": {"precision": "f16"}}),
@@ -130,8 +133,18 @@ fn differences_are_named_and_unlike_work_is_not_judged() {
         ),
         (
             json!({"environment": {"cores": 4}}),
-            1,
-            "the core count differs: 2 in A, 4 in B",
+            125,
+            "Some CPU, 2 cores in A, Some CPU, 4 cores in B",
+        ),
+        (
+            json!({"environment": {"memory_bytes": 1_u64 << 35}}),
+            125,
+            "2 cores, 32 GiB in B",
+        ),
+        (
+            json!({"settings": {"trace": true}}),
+            125,
+            "trace differs: false in A, true in B",
         ),
         (json!({"check": {"status": "skipped"}}), 1, "B: unchecked"),
         (
@@ -179,4 +192,84 @@ fn a_copied_run_counts_once() {
     sandbox.add_runs("b/first", &[1000.0], json!({}));
     Output::of(&mut sandbox.program("/bin/cp", "-R b/first b/second")).expect(0, &[]);
     sandbox.burnmark(GATE).expect(125, &["5, 1"]);
+}
+
+#[test]
+fn records_that_are_cut_short_or_still_running_leave_the_gate_unjudged() {
+    for side in ["a", "b"] {
+        let sandbox = Sandbox::new();
+        sandbox.add_runs("a", &steady(1000.0), json!({}));
+        sandbox.add_runs("b", &steady(1000.0), json!({}));
+        sandbox.add_runs(
+            &format!("{side}/late"),
+            &[1.0; 3],
+            json!({"status": "running"}),
+        );
+        sandbox
+            .burnmark(GATE)
+            .expect(125, &["it has 3 unfinished records"]);
+        std::fs::remove_dir_all(sandbox.path(&format!("{side}/late"))).unwrap();
+        sandbox.write(&format!("{side}/cut/record.json"), r#"{"schema": 1, "wo"#);
+        sandbox
+            .burnmark(GATE)
+            .expect(125, &["it has 1 unreadable record"]);
+    }
+}
+
+#[test]
+fn the_answers_of_b_are_held_to_those_of_a_within_the_tolerance_of_their_arithmetic() {
+    let compare = |digest: Value, settings: Value| {
+        let sandbox = Sandbox::new();
+        let own = json!({"outputs": [3.0, 4.0], "gradients": [3.0, 4.0]});
+        let run = |digest, settings| json!({"check": {"digest": digest}, "settings": settings});
+        sandbox.add_runs("a", &[1.0], run(own, json!({"seed": 1})));
+        sandbox.add_runs("b", &[2.0], run(digest, settings));
+        sandbox.burnmark("compare a b")
+    };
+    let (same_seed, off) = (json!({"seed": 1}), json!([3.0, 4.01]));
+    compare(json!({"gradients": off}), same_seed.clone())
+        .expect(0, &[])
+        .without("answer");
+    compare(
+        json!({"outputs": off}),
+        json!({"seed": 1, "precision": "bf16"}),
+    )
+    .expect(0, &[])
+    .without("answer");
+    for wrong in [off.clone(), json!([3.0, null]), json!([3.0])] {
+        let output = compare(json!({"outputs": wrong}), same_seed.clone());
+        output.expect(
+            1,
+            &[
+                "fail: ncf train",
+                "another answer in B",
+                "in its outputs, where 1.0e-4",
+            ],
+        );
+    }
+    compare(json!({"gradients": [3.0, 4.1]}), same_seed.clone()).expect(1, &["in its gradients"]);
+    compare(json!({}), same_seed).expect(0, &["answers not compared"]);
+    for other in [
+        json!({"seed": 2}),
+        json!({"seed": 1, "batch_size": 4}),
+        json!({"seed": 1, "accumulate": 2}),
+    ] {
+        compare(json!({"outputs": off}), other).expect(0, &["answers not compared"]);
+    }
+}
+
+#[test]
+fn markdown_gives_the_verdict_the_machine_and_both_versions() {
+    let sandbox = Sandbox::new();
+    for (side, speed, burn) in [("a", 1000.0, "0.22.1"), ("b", 500.0, "0.23.0")] {
+        let environment = json!({"commit": format!("{side}123"), "burn_version": burn});
+        sandbox.add_runs(side, &steady(speed), json!({"environment": environment}));
+    }
+    let output = sandbox
+        .burnmark(&format!("{GATE} --format markdown"))
+        .expect(1, &["geometric means"]);
+    let opening = "- **fail: ncf train, ml-100k, batch 8, cpu tuned is more than 5.0% slower**\n\n\
+        A is a (Burnmark at a123, Burn 0.22.1), and B is b (Burnmark at b123, Burn 0.23.0).\n\
+        They ran on Some CPU, 2 cores.\n";
+    assert!(output.stdout.starts_with(opening), "{}", output.stdout);
 }

@@ -40,7 +40,7 @@ fn efficiency_is_against_one_rank_with_the_same_threads() {
     sandbox.add_runs(
         "all",
         &[170.0],
-        json!({"ranks": 2, "settings": settings, "measurement": {"by_rank": [rank, rank]}}),
+        json!({"ranks": 2, "environment": {"cores": 1}, "settings": settings, "measurement": {"by_rank": [rank, rank]}}),
     );
     sandbox
         .burnmark("report all")

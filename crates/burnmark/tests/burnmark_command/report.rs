@@ -247,3 +247,60 @@ fn extreme_figures_still_give_a_page() {
         .expect(0, &["1.00e-300"])
         .without("NaN");
 }
+
+#[test]
+fn machines_with_one_processor_and_traced_runs_are_kept_apart() {
+    let sandbox = Sandbox::new();
+    let machine =
+        |cores: u32| json!({"environment": {"cores": cores}, "settings": {"threads": cores}});
+    sandbox.add_runs("all", &[100.0], machine(2));
+    sandbox.add_runs("all", &[700.0], machine(16));
+    // As a suite of 0.1.0 left them, with nothing of the trace in their cell.
+    for (trace, speed) in [(false, 50.0), (true, 20.0)] {
+        let changes =
+            json!({"workload": "resnet", "suite": {"cell": {}}, "settings": {"trace": trace}});
+        sandbox.add_runs("all", &[speed], changes);
+    }
+    let rows = csv_rows(&sandbox);
+    let rows = rows
+        .iter()
+        .map(|row| ["shape", "setting", "throughput"].map(|c| &row[c]));
+    let expected = [
+        ["Some CPU, 16 cores", "batch 8, threads 16", "700"],
+        ["Some CPU, 2 cores", "batch 8, threads 2", "100"],
+        ["Some CPU, 2 cores", "batch 8", "50"],
+        ["Some CPU, 2 cores", "batch 8, trace", "20"],
+    ];
+    assert_eq!(Vec::from_iter(rows), expected);
+}
+
+#[test]
+fn thin_evidence_is_called_so() {
+    let sandbox = Sandbox::new();
+    sandbox.add_runs(
+        "all",
+        &steady(400.0),
+        json!({"measurement": {"latency_ms": {"count": 2000}}}),
+    );
+    sandbox.add_runs("all", &steady(200.0), json!({"implementation": "pytorch"}));
+    let reference = json!({"implementation": "stock", "check": {"status": "reference"}});
+    sandbox.add_runs("all", &[100.0], reference);
+    let basis = "Medians of 1 to 5 runs, with 100 to 2,000 timed steps in a run. Runs spread by up to ±1.0%.";
+    sandbox
+        .burnmark("report all --format headline")
+        .expect(0, &[basis]);
+    sandbox.burnmark("report all --format html").expect(
+        0,
+        &[
+            "2 passed the check, 1 ran as the reference",
+            r#"<li class="faster"><strong>2.00×</strong> PyTorch</li>"#,
+            r#"<li class="inconclusive"><strong>4.00×</strong> stock Burn, from one run</li>"#,
+        ],
+    );
+    let flags = Vec::from_iter(
+        csv_rows(&sandbox)
+            .into_iter()
+            .map(|row| row["too_few_steps_for_p99"].clone()),
+    );
+    assert_eq!(flags, ["true", "false", "true"]);
+}

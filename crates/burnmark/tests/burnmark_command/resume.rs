@@ -138,3 +138,28 @@ fn a_folder_of_something_else_is_left_alone() {
         .burnmark("run suite.toml --out second")
         .expect(2, &["it holds the suite `other`"]);
 }
+
+#[test]
+fn each_run_has_checkpoints_of_its_own_and_one_cut_short_continues_from_them() {
+    let sandbox = Sandbox::new();
+    let suite = format!(
+        "checkpoint-dir = 'kept'\n{SUITE}repeats = 2\n[[benchmark]]\nworkload = 'beta'\nmode = 'eval'\nrepeats = 1"
+    );
+    sandbox.run(&suite, "").expect(0, &[]);
+    let folders = sandbox.values("--checkpoint-dir");
+    assert_eq!(
+        [&folders[0], &folders[2]],
+        ["kept", "kept"],
+        "`eval` reads the first run's"
+    );
+    assert_eq!(std::collections::BTreeSet::from_iter(&folders).len(), 4);
+    assert!(!sandbox.read("journal").contains("--resume"));
+
+    let mut cut_short = sandbox.records().remove(0);
+    cut_short.status = Status::Running;
+    cut_short
+        .write(sandbox.record_files()[0].parent().unwrap())
+        .unwrap();
+    sandbox.run(&suite, "").expect(0, &["4 runs kept"]);
+    assert!(sandbox.journal()[5].contains("kept --implementation stock --resume"));
+}

@@ -301,3 +301,43 @@ fn it_gives_its_version_and_completions() {
         .burnmark("--completions bash")
         .expect(0, &["--fail-if-slower", "complete -F"]);
 }
+
+#[test]
+fn escapes_in_names_reach_the_workload_and_never_the_terminal() {
+    let sandbox = Sandbox::new();
+    let suite = format!("repeats = 1\n{ALPHA}model = \"a\\u001b[2Jb\\u009b\"");
+    let commands = sandbox
+        .run(&suite, "--dry-run")
+        .without("\u{1b}")
+        .without("\u{9b}");
+    sandbox.write("commands.sh", commands.stdout);
+    Output::of(&mut sandbox.program("/bin/sh", "-e commands.sh")).expect(0, &[]);
+    assert_eq!(sandbox.values("--model"), ["a\u{1b}[2Jb\u{9b}"]);
+    std::fs::remove_dir_all(sandbox.path("out")).unwrap();
+    sandbox
+        .run(&suite, "")
+        .expect(0, &["a [2Jb"])
+        .without("\u{1b}")
+        .without("\u{9b}");
+}
+
+#[test]
+fn a_suite_goes_on_when_nobody_reads_its_output() {
+    let sandbox = Sandbox::new();
+    sandbox.write("suite.toml", format!("repeats = 2\n{ALPHA}"));
+    for (arguments, code) in [
+        ("run suite.toml --out out", 0),
+        ("report nowhere", 2),
+        ("run --wrong", 2),
+    ] {
+        let (reader, closed) = std::io::pipe().unwrap();
+        drop(reader);
+        let mut command = sandbox.command(arguments);
+        let status = command
+            .stdout(closed.try_clone().unwrap())
+            .stderr(closed)
+            .status();
+        assert_eq!(status.unwrap().code(), Some(code), "{arguments}");
+    }
+    assert_eq!(sandbox.records().len(), 2);
+}

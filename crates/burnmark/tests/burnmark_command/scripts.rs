@@ -265,10 +265,10 @@ fn two_versions_of_burn_are_built_apart_and_compared() {
     sandbox.write("my burn/Cargo.toml", r#"cubecl = { version = "=0.12.0" }"#);
 
     let compare = |versions: &str| {
-        let arguments = format!("{versions} bench-configs/one.toml --out out --set repeats=2");
+        let arguments = format!("{versions} bench-configs/one.toml --out out");
         script(&sandbox, "compare-burn.sh", &arguments)
     };
-    compare("trunk 'my burn'").expect(1, &["2, 2 0.500×", "fail: alpha train"]);
+    compare("trunk 'my burn'").expect(1, &["5 0.500×", "fail: alpha train"]);
     assert!(
         sandbox
             .journal()

@@ -53,7 +53,7 @@ record() {
     cat >"$out/record.json" <<END
 {"schema": 1, "run_id": "$$", "workload": "$name", "implementation": "$implementation",
  "status": "$1", "device": {"backend": "$backend", "name": "Device"}, "from_the_future": 7,
- "settings": {"batch_size": $batch}, "check": {"status": "$2"}, $3}
+ "settings": {"batch_size": $batch}, "check": {"status": "$2", "digest": {${digest:-}}}, $3}
 END
 }
 record running skipped '"error": null'
@@ -87,4 +87,8 @@ tuned) speed=200 ;;
 *) speed=100 ;;
 esac
 speed=$((speed * $(cat "$(dirname "$0")/pace" 2>/dev/null || echo 10)))
-record ok passed "\"measurements\": [{\"name\": \"train\", \"unit\": \"samples\", \"throughput\": $speed}]"
+# A build's NAME.sh may change these, and the speed, for the run's `round`.
+peak=null p99=10 cold=100 round=${out##*/}
+[ -e "$0.sh" ] && . "$0.sh"
+record ok passed "\"memory\": {\"peak_host_bytes\": $peak}, \"measurements\": [{\"name\": \"train\",
+ \"unit\": \"samples\", \"throughput\": $speed, \"cold_start_ms\": $cold, \"latency_ms\": {\"p99\": $p99}}]"

@@ -49,6 +49,18 @@ fn a_mistake_is_named_with_its_line_and_remedy() {
             "line 3: `time-limit`: write a time above zero",
         ),
         ("time-limit = -1", "write a time above zero"),
+        (
+            "ranks = [1, -1]",
+            "line 3: `ranks`: give a whole number from 1 up",
+        ),
+        (
+            "backend = 'cdua'",
+            "line 3: `backend`: write one of cpu, wgpu, cuda",
+        ),
+        (
+            "implementation = 'tunde'",
+            "`alpha` has no implementation `tunde`; write stock, tuned",
+        ),
         ("backend = []", "line 3: `backend`: it is empty"),
         ("backend = cpu", "line 3: not valid TOML"),
         (
@@ -84,7 +96,7 @@ fn a_mistake_is_named_with_its_line_and_remedy() {
     let sandbox = Sandbox::new();
     for (mistake, message) in cases {
         let suite = format!("[[benchmark]]\nworkload = 'alpha'\n{mistake}\n");
-        sandbox.run(&suite, "").expect(2, &[message]);
+        sandbox.run(&suite, "--dry-run").expect(2, &[message]);
     }
     sandbox
         .run("batch-size = 8", "")
