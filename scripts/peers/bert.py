@@ -4,28 +4,45 @@ from collections.abc import Callable
 from typing import TypeVar
 
 import torch
+from failures import require_known
 from harness import Json, Run
+from marks import operator
 from torch import Tensor, nn
 from torch.nn import functional
 
 Model = TypeVar("Model", bound=nn.Module)
 
 
+def dense(layer: nn.Linear, features: Tensor) -> Tensor:
+    with operator("linear"):
+        output: Tensor = layer(features)
+    return output
+
+
+def _table(rows: int, width: int) -> nn.Embedding:
+    # Given no weight, it would draw one, which on the meta device imports torch._dynamo.
+    return nn.Embedding(rows, width, _weight=torch.empty(rows, width))
+
+
 class Embeddings(nn.Module):
     def __init__(self, config: Json) -> None:
         super().__init__()
         width = config["hidden_size"]
-        self.words = nn.Embedding(config["vocab_size"], width)
-        self.positions = nn.Embedding(config["max_positions"], width)
-        self.segments = nn.Embedding(config["segment_types"], width) if config["segment_types"] else None
+        self.words = _table(config["vocab_size"], width)
+        self.positions = _table(config["max_positions"], width)
+        self.segments = _table(config["segment_types"], width) if config["segment_types"] else None
         self.norm = nn.LayerNorm(width, config["layer_norm_eps"])
         self.dropout = nn.Dropout(config["hidden_dropout"])
 
     def forward(self, ids: Tensor, segments: Tensor) -> Tensor:
-        summed = self.words(ids).add_(self.positions.weight[: ids.shape[1]])
-        if self.segments is not None:
-            summed += self.segments(segments)
-        embedded: Tensor = self.dropout(self.norm(summed))
+        with operator("embedding"):
+            summed = self.words(ids).add_(self.positions.weight[: ids.shape[1]])
+            if self.segments is not None:
+                summed += self.segments(segments)
+        with operator("add_norm"):
+            normed = self.norm(summed)
+        with operator("dropout"):
+            embedded: Tensor = self.dropout(normed)
         return embedded
 
 
@@ -45,22 +62,26 @@ class Layer(nn.Module):
         self.attention_dropout = nn.Dropout(config["hidden_dropout"] if config["architecture"] == "bert" else 0.0)
         self.output_dropout = nn.Dropout(config["hidden_dropout"])
 
-    def _attend(self, hidden: Tensor, visible: Tensor, scores: list[Tensor] | None) -> Tensor:
-        query, key, value = (
-            projection(hidden).unflatten(2, (self.heads, -1)).transpose(1, 2)
-            for projection in (self.query, self.key, self.value)
-        )
-        if scores is not None:
-            scores.append((query @ key.transpose(2, 3) / query.shape[3] ** 0.5).masked_fill(~visible, -1e4))
-        dropout = self.probability_dropout if self.training else 0.0
-        return functional.scaled_dot_product_attention(query, key, value, visible, dropout).transpose(1, 2).flatten(2)
+    def _attend(self, hidden: Tensor, visible: Tensor | None, scores: list[Tensor] | None) -> Tensor:
+        projected = [dense(projection, hidden) for projection in (self.query, self.key, self.value)]
+        with operator("attention"):
+            query, key, value = (it.unflatten(2, (self.heads, -1)).transpose(1, 2) for it in projected)
+            if scores is not None:
+                score = query @ key.transpose(2, 3) / query.shape[3] ** 0.5
+                scores.append(score if visible is None else score.masked_fill(~visible, -1e4))
+            dropout = self.probability_dropout if self.training else 0.0
+            attended = functional.scaled_dot_product_attention(query, key, value, visible, dropout)
+            return attended.transpose(1, 2).flatten(2)
 
-    def forward(self, hidden: Tensor, visible: Tensor, scores: list[Tensor] | None = None) -> Tensor:
+    def forward(self, hidden: Tensor, visible: Tensor | None, scores: list[Tensor] | None = None) -> Tensor:
         """Adds its attention scores before softmax to `scores`, if given."""
-        attended = self.attention_output(self._attend(hidden, visible, scores))
-        hidden = self.attention_norm(self.attention_dropout(attended) + hidden)
-        fed = self.output(functional.gelu(self.intermediate(hidden)))
-        output: Tensor = self.output_norm(self.output_dropout(fed) + hidden)
+        attended = dense(self.attention_output, self._attend(hidden, visible, scores))
+        with operator("add_norm"):
+            hidden = self.attention_norm(self.attention_dropout(attended) + hidden)
+        with operator("feed_forward"):
+            fed = self.output(functional.gelu(self.intermediate(hidden)))
+        with operator("add_norm"):
+            output: Tensor = self.output_norm(self.output_dropout(fed) + hidden)
         return output
 
 
@@ -69,6 +90,8 @@ class Bert(nn.Module):
 
     def __init__(self, config: Json, head: Json) -> None:
         super().__init__()
+        require_known("architecture", config["architecture"], ("bert", "distilbert"))
+        require_known("head", head["kind"], ("sequence", "span", "pretraining"))
         width, spans = config["hidden_size"], head["kind"] == "span"
         self.embeddings = Embeddings(config)
         self.layers = nn.ModuleList(Layer(config) for _ in range(config["layers"]))
@@ -77,7 +100,7 @@ class Bert(nn.Module):
         self.dropout = nn.Dropout(config["span_dropout" if spans else "head_dropout"])
         self.head = nn.Linear(width, head.get("outputs", 2))
 
-    def encode(self, ids: Tensor, segments: Tensor, lengths: Tensor) -> Tensor:
+    def encode(self, ids: Tensor, segments: Tensor, lengths: Tensor | None) -> Tensor:
         visible = visible_keys(ids, lengths)
         hidden: Tensor = self.embeddings(ids, segments)
         for layer in self.layers:
@@ -85,16 +108,24 @@ class Bert(nn.Module):
         return hidden
 
     def classify(self, hidden: Tensor) -> Tensor:
-        features = self.activation(self.pooler(hidden[:, 0])) if self.pooler else hidden
-        logits: Tensor = self.head(self.dropout(features))
+        features = self.activation(dense(self.pooler, hidden[:, 0])) if self.pooler else hidden
+        with operator("dropout"):
+            features = self.dropout(features)
+        logits = dense(self.head, features)
         return logits if self.pooler else logits.transpose(1, 2).flatten(1)
 
-    def forward(self, ids: Tensor, segments: Tensor, lengths: Tensor) -> Tensor:
+    def forward(self, ids: Tensor, segments: Tensor, lengths: Tensor | None) -> Tensor:
         return self.classify(self.encode(ids, segments, lengths))
 
 
-def visible_keys(ids: Tensor, lengths: Tensor) -> Tensor:
-    return torch.arange(ids.shape[1], device=ids.device) < lengths[:, None, None, None]
+def prepare(batch: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Drops the lengths where nothing is padded: any mask keeps PyTorch from its flash attention."""
+    is_padded = bool((batch["lengths"] < batch["ids"].shape[1]).any())
+    return {name: tensor for name, tensor in batch.items() if is_padded or name != "lengths"}
+
+
+def visible_keys(ids: Tensor, lengths: Tensor | None) -> Tensor | None:
+    return None if lengths is None else torch.arange(ids.shape[1], device=ids.device) < lengths[:, None, None, None]
 
 
 def configuration(run: Run, dropout: bool) -> Json:
@@ -115,5 +146,5 @@ def build(run: Run, weights: dict[str, Tensor], dropout: bool) -> nn.Module:
 
 
 def forward(model: nn.Module, batch: dict[str, Tensor]) -> Tensor:
-    outputs: Tensor = model(batch["ids"], batch["segments"], batch["lengths"])
+    outputs: Tensor = model(batch["ids"], batch["segments"], batch.get("lengths"))
     return outputs

@@ -8,6 +8,7 @@ import bert_glue_twin
 import torch
 import training
 from harness import Json, Run
+from marks import operator
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -42,7 +43,7 @@ class Distillation(nn.Module):
     def _trace(self, model: bert.Bert, batch: training.Batch) -> Trace:
         """Keeps the embeddings, and the last of the layers that go with each of the student's."""
         stride = max(len(model.layers) // len(self.bert.layers), 1)
-        visible = bert.visible_keys(batch["ids"], batch["lengths"])
+        visible = bert.visible_keys(batch["ids"], batch.get("lengths"))
         hidden = model.embeddings(batch["ids"], batch["segments"])
         states = [hidden] if self.recipe["hidden"] else []
         scores: list[Tensor] = []
@@ -63,14 +64,15 @@ class Distillation(nn.Module):
         layer_wise = own.logits.new_zeros(len(own.logits), dtype=torch.float32)
         if self.projection:
             for state, goal in zip(own.states, taught.states, strict=True):
-                layer_wise += self.recipe["hidden"] * _errors(self.projection(state), goal)
+                layer_wise += self.recipe["hidden"] * _errors(bert.dense(self.projection, state), goal)
         for pair in zip(own.scores, taught.scores, strict=True):
             layer_wise += self.recipe["attention"] * _errors(*(it.masked_fill(it <= PADDING_SCORE, 0) for it in pair))
         return torch.cat([own.logits.float(), taught.logits.float(), layer_wise[:, None]], dim=1)
 
 
 def _errors(actual: Tensor, goal: Tensor) -> Tensor:
-    return functional.mse_loss(actual, goal, reduction="none").flatten(1).mean(1)
+    with operator("loss"):
+        return functional.mse_loss(actual, goal, reduction="none").flatten(1).mean(1)
 
 
 class Twin:
@@ -101,4 +103,4 @@ class Twin:
 
 if __name__ == "__main__":
     twin = Twin()
-    training.main(training.Twin(twin.build, lambda model, batch: model(batch), twin.loss))
+    training.main(training.Twin(twin.build, lambda model, batch: model(batch), twin.loss, bert.prepare))

@@ -13,4 +13,4 @@ def loss(logits: Tensor, batch: training.Batch) -> Tensor:
 
 
 if __name__ == "__main__":
-    training.main(training.Twin(bert.build, bert.forward, loss))
+    training.main(training.Twin(bert.build, bert.forward, loss, bert.prepare))

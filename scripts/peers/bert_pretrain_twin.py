@@ -4,6 +4,7 @@ import bert
 import torch
 import training
 from harness import Json, Run
+from marks import operator
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -20,7 +21,11 @@ class WordHead(nn.Module):
         self.bias = nn.Parameter(torch.empty(config["vocab_size"]))
 
     def forward(self, hidden: Tensor, table: Tensor) -> Tensor:
-        return functional.linear(self.norm(functional.gelu(self.dense(hidden))), table, self.bias)
+        hidden = functional.gelu(bert.dense(self.dense, hidden))
+        with operator("layer_norm"):
+            hidden = self.norm(hidden)
+        with operator("linear"):
+            return functional.linear(hidden, table, self.bias)
 
 
 class Pretraining(bert.Bert):
@@ -36,10 +41,11 @@ def build(run: Run, weights: dict[str, Tensor], dropout: bool) -> nn.Module:
 def forward(model: nn.Module, batch: training.Batch) -> Tensor:
     """Each slot's loss, then the two next-sentence logits. Words are predicted at the slots alone."""
     assert isinstance(model, Pretraining)
-    hidden, words = model.encode(batch["ids"], batch["segments"], batch["lengths"]), batch["words"]
+    hidden, words = model.encode(batch["ids"], batch["segments"], batch.get("lengths")), batch["words"]
     picked = hidden.gather(1, batch["positions"][:, :, None].expand(-1, -1, hidden.shape[2]))
     logits = model.word_head(picked.flatten(0, 1), model.embeddings.words.weight)
-    losses = functional.cross_entropy(logits, words.flatten(), ignore_index=UNUSED, reduction="none")
+    with operator("loss"):
+        losses = functional.cross_entropy(logits, words.flatten(), ignore_index=UNUSED, reduction="none")
     return torch.cat([losses.view_as(words), model.classify(hidden).float()], dim=1)
 
 
@@ -49,4 +55,4 @@ def loss(outputs: Tensor, batch: training.Batch) -> Tensor:
 
 
 if __name__ == "__main__":
-    training.main(training.Twin(build, forward, loss))
+    training.main(training.Twin(build, forward, loss, bert.prepare))

@@ -1,4 +1,4 @@
-"""What every twin shares: its flags, the export that it replays, and the record that it writes."""
+"""What every twin shares: the export that it replays, and the record that it writes."""
 
 import argparse
 import json
@@ -8,29 +8,30 @@ import secrets
 import signal
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from datetime import UTC, datetime
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NoReturn
 
+import flags as command_line
 import numpy as np
 import numpy.typing as npt
+import summary
+from failures import EXIT_CODES, attempt, first_line, require_known
+from failures import RunError as RunError
+from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
 Json = dict[str, Any]
 Array = npt.NDArray[Any]
 
-EXIT_CODES = {"usage": 2, "input": 2, "unavailable": 3, "interrupted": 130}
+PRECISIONS = ("f32", "f16", "bf16")
+# As in the binaries.
+GPU_WARMUP_STEPS = 6
 # Under Open MPI's mpirun, rank 0 alone prints and writes.
 RANK = int(os.environ.get("OMPI_COMM_WORLD_RANK", 0))
-
-
-class RunError(Exception):
-    """A failure whose `kind` is one of the record's, and whose message gives the remedy."""
-
-    def __init__(self, kind: str, message: str) -> None:
-        super().__init__(message)
-        self.kind = kind
 
 
 def relative_error(actual: Array, expected: Array, floor: float = 0.0) -> float:
@@ -58,18 +59,19 @@ def peak_resident_bytes() -> int:
 class Run:
     """One run of a twin. Its settings, data and machine are those of the export."""
 
-    def __init__(self, flags: argparse.Namespace) -> None:
-        self.flags = flags
-        self.export: Path = flags.export
+    def __init__(self, flags: argparse.Namespace, export: Path) -> None:
+        self.flags, self.export = flags, export
         try:
             manifest = json.loads((self.export / "export.json").read_text(encoding="utf-8"))
-        except (OSError, ValueError) as cause:
-            raise RunError("input", f"{self.export} holds no export ({cause}); make one with --export") from cause
-        self.details: Json = manifest["details"]
-        self.bounds: Json = manifest["bounds"]
-        self.all_tolerances: Json = manifest["tolerances"]
-        self.record: Json = manifest["record"]
-        self.settings: Json = self.record["settings"]
+            self.details: Json = manifest["details"]
+            self.bounds: Json = manifest["bounds"]
+            self.all_tolerances: Json = manifest["tolerances"]
+            self.record: Json = manifest["record"]
+            self.settings: Json = self.record["settings"]
+        except (OSError, ValueError, KeyError, TypeError) as cause:
+            reason = f"export.json lacks {cause}" if isinstance(cause, KeyError) else cause
+            raise RunError("input", f"{self.export} holds no export ({reason}); make one with --export") from cause
+        require_known("precision", self.settings["precision"], PRECISIONS)
         self.backend: str = flags.backend
         self.implementation: str = flags.implementation
         self.folder = Path()
@@ -80,10 +82,17 @@ class Run:
         # Rank 0's answer to a question that every rank asks.
         self.agree: Callable[[bool], bool] = lambda answer: answer
         self.read_device_peak: Callable[[], int | None] = lambda: None
+        # By measurement. They run once the record is on disk, so that not even a crash in one costs the timing.
+        self.profiles: dict[str, Callable[[], None]] = {}
+        self.cleanup = ExitStack()
 
     def arrays(self, name: str) -> dict[str, Array]:
         """The export's `NAME.safetensors`."""
-        return load_file(self.export / f"{name}.safetensors")
+        file = self.export / f"{name}.safetensors"
+        try:
+            return load_file(file)
+        except (OSError, SafetensorError) as cause:
+            raise RunError("input", f"cannot read {file} ({cause}); make the export again") from cause
 
     @property
     def tolerances(self) -> dict[str, float]:
@@ -129,12 +138,17 @@ class Run:
         """Replaces what the export's record says of Burn."""
         now, environment = datetime.now(UTC), self.record["environment"]
         environment.update(burn_version=None, burn_source=None, kernel_cache=None)
-        self.settings.update(backend=self.backend, implementation=self.implementation)
+        if self.backend != "cpu":
+            self.settings["warmup_steps"] = max(self.settings["warmup_steps"], GPU_WARMUP_STEPS)
+        given = {name: getattr(self.flags, name) for name in ("backend", "implementation", "device", "warmup_steps")}
+        self.settings.update({name: value for name, value in given.items() if value is not None})
+        self.settings["profile_ops"] = self.flags.profile_ops or self.settings.get("profile_ops", False)
         self.record.update(
             run_id=f"{now:%Y%m%d-%H%M%S}-{secrets.token_hex(3)}",
             started_at=now.isoformat(timespec="milliseconds").replace("+00:00", "Z"),
             implementation=self.implementation,
             warnings=[],
+            operator_profile=[],
             device={
                 "backend": self.backend,
                 "engine": self.implementation,
@@ -161,48 +175,42 @@ class Run:
             self.record.update(status=status, error={"kind": error.kind, "message": str(error)}, measurements=[])
         self.save()
 
+    def profile(self) -> None:
+        for name, action in self.profiles.items():
+            try:
+                action()
+            except Exception as cause:
+                self.warn(f"{name}: profiling failed ({first_line(cause)})", "the timings stand; try another PyTorch")
+
     def save(self) -> None:
         aside = self.folder / "record.json.partial"
         aside.write_text(json.dumps(self.record, indent=2) + "\n", encoding="utf-8")
         aside.replace(self.folder / "record.json")
 
-    def summary(self) -> str:
-        lines = [
-            f"{self.record['workload']} on {self.backend} ({self.record['device']['name']}), {self.implementation}"
-        ]
-        for result in self.record["measurements"]:
-            latency = result["latency_ms"]
-            percentiles = "".join(f"  P{p} {latency[f'p{p}']:.3g} ms" for p in (10, 50, 90)) if latency else ""
-            lines.append(f"  {result['name']}  {result['throughput']:,.1f} {result['unit']}/s{percentiles}")
-        return "\n".join([*lines, f"  check  {self.record['check']['status']}", f"  folder  {self.folder}"])
 
+def _time(workload: Callable[[Run], None], run: Run) -> None:
+    def work() -> None:
+        if run.backend != "cuda" and run.settings["device"] > 0:
+            raise RunError("unavailable", f"{run.backend} has only device 0; give --device 0")
+        workload(run)
 
-def parse_flags(implementations: Sequence[str], has_parity: bool) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=sys.modules["__main__"].__doc__)
-    parser.add_argument("--from", dest="export", type=Path, required=True, help="a folder that --export filled")
-    parser.add_argument("--implementation", choices=implementations, default=implementations[0])
-    parser.add_argument("--backend", choices=["cpu", "cuda", "mps"], default="cpu")
-    parser.add_argument("--out", type=Path, help="the run's folder (default: a new one under runs/)")
-    parser.add_argument("--json", action="store_true", help="print the record in place of the summary")
-    parser.set_defaults(parity=False)
-    if has_parity:
-        purpose = "time nothing, but compare with --export-updates: all of it, or the losses of a long run"
-        parser.add_argument("--parity", nargs="?", const="all", choices=["all", "losses"], help=purpose)
-    return parser.parse_args()
-
-
-def _attempt(action: Callable[[], None]) -> RunError | None:
-    try:
-        action()
-    except RunError as error:
-        return error
-    except KeyboardInterrupt:
-        return RunError("interrupted", "interrupted")
-    except (MemoryError, RuntimeError) as cause:
-        if not isinstance(cause, MemoryError) and "memory" not in str(cause):
-            raise
-        return RunError("out_of_memory", "out of memory; lower --batch-size or the size")
-    return None
+    with run.cleanup:
+        if RANK > 0:
+            work()
+            run.profile()
+            return
+        run.open_folder()
+        error = attempt(work)
+        run.close(error)
+        if not error and run.profiles:
+            run.profile()
+            run.save()
+    if run.flags.json:
+        print(json.dumps(run.record, indent=2))
+    elif not error:
+        print(*summary.lines(run.record), f"  folder  {run.folder}", sep="\n")
+    if error:
+        raise error
 
 
 def main(
@@ -211,29 +219,24 @@ def main(
     parity: Callable[[Run], None] | None = None,
 ) -> NoReturn:
     """Runs a twin's `workload`, leaves its record, and exits with the binaries' codes."""
-    flags = parse_flags(implementations, parity is not None)
+    flags = command_line.parse(implementations, parity is not None)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
 
-    def execute() -> None:
-        run = Run(flags)
+    def execute(export: Path) -> None:
+        run = Run(flags, export)
         run.describe_twin()
         if parity and flags.parity:
+            print(f"{export}:", flush=True)
             parity(run)
-            return
-        if RANK > 0:
-            workload(run)
-            return
-        run.open_folder()
-        error = _attempt(lambda: workload(run))
-        run.close(error)
-        if flags.json:
-            print(json.dumps(run.record, indent=2))
-        elif not error:
-            print(run.summary())
-        if error:
-            raise error
+        else:
+            _time(workload, run)
 
-    error = _attempt(execute)
-    if error:
-        print(f"error: {error}", file=sys.stderr)
-    sys.exit(EXIT_CODES.get(error.kind, 1) if error else os.EX_OK)
+    code = os.EX_OK
+    for export in flags.exports:
+        if error := attempt(partial(execute, export)):
+            place = f"{export}: " if flags.parity and str(export) not in str(error) else ""
+            print(f"error: {place}{error}", file=sys.stderr)
+            code = code or EXIT_CODES.get(error.kind, 1)
+            if error.kind == "interrupted":
+                break
+    sys.exit(code)

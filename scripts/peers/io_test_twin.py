@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import harness
+import marks
 import numpy as np
+import profiling
 import timing
 import torch
 from harness import Run, RunError
@@ -104,7 +106,9 @@ def io_test(run: Run) -> None:
         if not sizes.all():
             raise RunError("input", f"cannot decode {min(bad)}; remove it, or export with --skip-bad")
         file_bytes[step] = int(sizes.sum())
-        uploaded: Tensor = pixels.to(device, non_blocking=True)
+        with marks.operator("upload"):
+            uploaded: Tensor = pixels.to(device, non_blocking=True)
+        marks.end_phase("upload")
         return uploaded
 
     def work(step: int) -> timing.Work:
@@ -114,6 +118,13 @@ def io_test(run: Run) -> None:
     # Dropping the iterator stops its workers.
     batches = iter(())
     run.record["data"]["skipped"] = len(bad)
+
+    def restarted() -> timing.Steps:
+        nonlocal batches
+        batches = iter(loader)
+        return timing.Steps(launch, lambda: synchronize(device))
+
+    profiling.afterwards(run, restarted)
 
     def error_in_levels() -> float:
         expected, errors = run.arrays("expected"), []

@@ -1,16 +1,21 @@
-"""`mandel` in parallel numba."""
+"""`mandel` in parallel numba, or in eager PyTorch."""
 
 import os
 
 import harness
 import numpy as np
 from harness import Array, Run, RunError
-from timing import Work, measure
+from timing import Steps, Work, measure, profile_by_clock
 
 
-def _mandel(run: Run) -> None:
+def _time(run: Run, grid: dict[str, Array], steps: Steps) -> None:
+    work = Work(len(grid["real"]) * len(grid["imaginary"]))
+    measure(run, run.details["measurement"], "pixels", lambda _: work, steps.launch, steps.wait)
+
+
+def _numba(run: Run) -> Array:
     if run.backend != "cpu":
-        raise RunError("unavailable", "the numba twin runs on cpu only; use --backend cpu")
+        raise RunError("unavailable", "the numba twin runs on cpu only; use --backend cpu, or --implementation pytorch")
     # numba reads this when it is imported.
     os.environ["NUMBA_NUM_THREADS"] = str(run.settings["threads"])
     import numba
@@ -38,12 +43,38 @@ def _mandel(run: Run) -> None:
         with numba.parallel_chunksize(4):
             kernel(grid["real"], grid["imaginary"], iterations, counts)
 
-    measure(run, run.details["measurement"], "pixels", lambda _: Work(counts.size), launch)
+    _time(run, grid, Steps(launch))
+    profile_by_clock(run, "mandel", lambda: Steps(launch))
+    return counts
+
+
+def _pytorch(run: Run) -> Array:
+    import profiling
+    import torch
+    from escape_times import escape_times
+    from torch_device import open_device
+
+    device, grid = open_device(run), run.arrays("grid")
+    real, imaginary = (torch.from_numpy(grid[axis]).to(device) for axis in ("real", "imaginary"))
+    counts = torch.empty(len(imaginary), len(real), dtype=torch.int32, device=device)
+
+    def wait() -> None:
+        counts[0, 0].item()
+
+    steps = Steps(lambda _: escape_times(real, imaginary, run.settings["iterations"], counts), wait)
+    _time(run, grid, steps)
+    profiling.afterwards(run, lambda: profiling.as_operator("mandel", steps))
+    return counts.cpu().numpy()
+
+
+def _mandel(run: Run) -> None:
+    counts, iterations = _numba(run) if run.implementation == "numba" else _pytorch(run), run.settings["iterations"]
     measurement = run.record["measurements"][0]
     rate = measurement["throughput"] * float(np.minimum(counts + 1, iterations).mean())
     measurement.update(rates={"iterations": rate}, flops_per_s=rate * run.details["flops_per_iteration"])
 
     def wrong_share() -> float:
+        grid = run.arrays("grid")
         checked = counts.ravel()[grid["pixel"]]
         return float(((checked < grid["fewest"]) | (checked > grid["most"])).mean())
 
@@ -51,4 +82,4 @@ def _mandel(run: Run) -> None:
 
 
 if __name__ == "__main__":
-    harness.main(_mandel, ("numba",))
+    harness.main(_mandel, ("numba", "pytorch"))

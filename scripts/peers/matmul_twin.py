@@ -9,8 +9,7 @@ from typing import Any
 import harness
 import numpy as np
 from harness import Array, Json, Run, RunError, relative_error
-from threadpoolctl import threadpool_limits
-from timing import Work, measure
+from timing import Steps, Work, measure, profile_by_clock
 
 
 @dataclass
@@ -19,9 +18,11 @@ class Library:
     # Takes `out`, so that no step pays for an allocation.
     matmul: Callable[..., Any]
     download: Callable[[Any], Array]
+    profile: Callable[[Callable[[], Steps]], None]
 
 
 def _pytorch(run: Run) -> Library:
+    import profiling
     import torch
     from torch_device import DTYPES, open_device
 
@@ -30,15 +31,18 @@ def _pytorch(run: Run) -> Library:
         lambda array: torch.from_numpy(array).to(device, dtype, copy=True),
         torch.matmul,
         lambda it: it.float().cpu().numpy(),
+        lambda steps: profiling.afterwards(run, lambda: profiling.as_operator("matmul", steps())),
     )
 
 
 def _numpy(run: Run) -> Library:
     if (run.backend, run.settings["precision"]) != ("cpu", "f32"):
         raise RunError("unavailable", "NumPy's BLAS runs on cpu in f32 only; use --implementation pytorch")
+    from threadpoolctl import threadpool_limits
+
     threadpool_limits(run.settings["threads"])
     run.note_libraries("numpy")
-    return Library(np.asarray, np.matmul, np.asarray)
+    return Library(np.asarray, np.matmul, np.asarray, partial(profile_by_clock, run, "matmul"))
 
 
 def _factors(run: Run, case: Json, pair: int, upload: Callable[[Array], Any]) -> list[Any]:
@@ -48,23 +52,36 @@ def _factors(run: Run, case: Json, pair: int, upload: Callable[[Array], Any]) ->
     return [it.swapaxes(-1, -2) if flipped else it for it, flipped in zip(stored, case["transposed"], strict=True)]
 
 
+class _Products:
+    """A case on the device. Its steps go round the pairs of factors."""
+
+    def __init__(self, run: Run, library: Library, case: Json) -> None:
+        self.matmul, self.last = library.matmul, 0
+        self.pairs = [_factors(run, case, pair, library.upload) for pair in range(case["pairs"])]
+        left, right = self.pairs[0]
+        self.product = library.upload(np.zeros((*left.shape[:-1], right.shape[-1]), np.float32))
+        self.corner = (0,) * self.product.ndim
+
+    def launch(self, step: int) -> None:
+        self.last = step % len(self.pairs)
+        self.matmul(*self.pairs[self.last], out=self.product)
+
+    def wait(self) -> None:
+        self.product[self.corner].item()
+
+
 def _time(run: Run, library: Library, case: Json) -> tuple[int, Array]:
     """Gives the last step's pair of factors, and its product."""
-    pairs = [_factors(run, case, pair, library.upload) for pair in range(case["pairs"])]
-    left, right = pairs[0]
-    product = library.upload(np.zeros((*left.shape[:-1], right.shape[-1]), np.float32))
-    work, corner, last = Work(case["flops"], case["flops"]), (0,) * product.ndim, 0
+    products, work = _Products(run, library, case), Work(case["flops"], case["flops"])
+    measure(run, case["name"], "flop", lambda _: work, products.launch, products.wait)
 
-    def launch(step: int) -> None:
-        nonlocal last
-        last = step % len(pairs)
-        library.matmul(*pairs[last], out=product)
+    def steps() -> Steps:
+        # Made again, since keeping every case would raise the peak of memory.
+        again = _Products(run, library, case)
+        return Steps(again.launch, again.wait)
 
-    def wait() -> None:
-        product[corner].item()
-
-    measure(run, case["name"], "flop", lambda _: work, launch, wait)
-    return last, library.download(product)
+    library.profile(steps)
+    return products.last, library.download(products.product)
 
 
 def _error(run: Run, case: Json, pair: int, product: Array, measurement: Json) -> float:

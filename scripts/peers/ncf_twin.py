@@ -5,6 +5,7 @@ from itertools import pairwise
 import torch
 import training
 from harness import Run
+from marks import operator
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -21,11 +22,16 @@ class NeuMf(nn.Module):
         self.dropout = dropout
 
     def forward(self, users: Tensor, items: Tensor) -> Tensor:
-        factors = self.mf_user_embed(users) * self.mf_item_embed(items)
-        hidden = torch.cat([self.mlp_user_embed(users), self.mlp_item_embed(items)], dim=1)
+        with operator("embedding"):
+            factors = self.mf_user_embed(users) * self.mf_item_embed(items)
+        with operator("embedding"):
+            hidden = torch.cat([self.mlp_user_embed(users), self.mlp_item_embed(items)], dim=1)
         for layer in self.mlp:
-            hidden = functional.dropout(layer(hidden).relu_(), self.dropout, self.training)
-        logits: Tensor = self.output(torch.cat([factors, hidden], dim=1))
+            with operator("linear"):
+                hidden = functional.dropout(layer(hidden).relu_(), self.dropout, self.training)
+        both = torch.cat([factors, hidden], dim=1)
+        with operator("linear"):
+            logits: Tensor = self.output(both)
         return logits
 
 

@@ -5,6 +5,7 @@ from itertools import pairwise
 import torch
 import training
 from harness import Json, Run
+from marks import operator
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.fusion import fuse_conv_bn_eval
@@ -12,6 +13,18 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 def convolution(channels: int, filters: int, kernel: int, stride: int = 1) -> nn.Conv2d:
     return nn.Conv2d(channels, filters, kernel, stride, padding=kernel // 2, bias=False)
+
+
+def convolve(layer: nn.Module, maps: Tensor) -> Tensor:
+    with operator("conv"):
+        convolved: Tensor = layer(maps)
+    return convolved
+
+
+def norm_relu(norm: nn.Module, maps: Tensor, shortcut: Tensor | None = None) -> Tensor:
+    with operator("norm_relu"):
+        normed: Tensor = norm(maps)
+        return (normed if shortcut is None else normed.add_(shortcut)).relu_()
 
 
 class Block(nn.Module):
@@ -28,15 +41,23 @@ class Block(nn.Module):
         if bottleneck:
             self.conv3 = convolution(inner, outputs, 1)
             self.bn3 = nn.BatchNorm2d(outputs)
-        self.downsample: nn.Module = nn.Identity()
+        self.downsample: nn.Sequential | None = None
         if inputs != outputs or stride != 1:
             self.downsample = nn.Sequential(convolution(inputs, outputs, 1, stride), nn.BatchNorm2d(outputs))
 
+    def _shortcut(self, maps: Tensor) -> Tensor:
+        if self.downsample is not None:
+            projection, norm = self.downsample
+            maps = convolve(projection, maps)
+            with operator("norm_relu"):
+                maps = norm(maps)
+        return maps
+
     def forward(self, maps: Tensor) -> Tensor:
-        hidden: Tensor = self.bn2(self.conv2(self.bn1(self.conv1(maps)).relu_()))
+        hidden = convolve(self.conv2, norm_relu(self.bn1, convolve(self.conv1, maps)))
         if self.bottleneck:
-            hidden = self.bn3(self.conv3(hidden.relu_()))
-        return hidden.add_(self.downsample(maps)).relu_()
+            hidden = convolve(self.conv3, norm_relu(self.bn2, hidden))
+        return norm_relu(self.bn3 if self.bottleneck else self.bn2, hidden, self._shortcut(maps))
 
 
 class ResNet(nn.Module):
@@ -56,9 +77,14 @@ class ResNet(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         # The images come as [batch, height, width, 3], so this view is channels-last.
-        maps = self.bn1(self.conv1(images.permute(0, 3, 1, 2))).relu_()
-        maps = self.layer4(self.layer3(self.layer2(self.layer1(functional.max_pool2d(maps, 3, 2, 1)))))
-        logits: Tensor = self.fc(functional.adaptive_avg_pool2d(maps, 1).flatten(1))
+        maps = norm_relu(self.bn1, convolve(self.conv1, images.permute(0, 3, 1, 2)))
+        with operator("max_pool"):
+            maps = functional.max_pool2d(maps, 3, 2, 1)
+        maps = self.layer4(self.layer3(self.layer2(self.layer1(maps))))
+        with operator("mean_pool"):
+            features = functional.adaptive_avg_pool2d(maps, 1).flatten(1)
+        with operator("linear"):
+            logits: Tensor = self.fc(features)
         return logits
 
 

@@ -7,13 +7,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from time import perf_counter
 
-import numpy as np
+import latency
 from harness import RANK, Json, Run, RunError
-from hdrh.histogram import HdrHistogram
 
 COLD_STEPS_PER_SHAPE = 2
 PIPELINE_DEPTH = 10
-LONGEST_NANOSECONDS = 24 * 3600 * 10**9
+PROFILED_STEPS = 3
 SAMPLES_WANTED = {"P90": 64, "P99": 662}
 COLUMNS = ["measurement", "step", "epoch", "step_ms", "wait_ms", "work", "loss", "cold"]
 
@@ -26,6 +25,18 @@ class Work:
     flops: float = 0.0
     counts: dict[str, int] = field(default_factory=dict)
     shape: list[int] = field(default_factory=list)
+
+
+@dataclass
+class Steps:
+    """`launch(step)` starts a step, and `wait()` reads a value back and gives the loss if there is one."""
+
+    launch: Callable[[int], object]
+    wait: Callable[[], float | None] = lambda: None
+
+    def complete(self, step: int) -> None:
+        self.launch(step)
+        self.wait()
 
 
 @dataclass
@@ -66,6 +77,7 @@ def measure(
     launch: Callable[[int], object],
     wait: Callable[[], float | None] = lambda: None,
     phases: Phases | None = None,
+    cold_steps_per_shape: int = COLD_STEPS_PER_SHAPE,
 ) -> None:
     """Times `launch(step)` and `wait()`, which reads a value back and gives the loss if there is one."""
     phases = phases or Phases(enabled=False)
@@ -77,8 +89,11 @@ def measure(
     while run.agree(timed_steps < most_steps and timed_seconds < most_seconds):
         shape = tuple(work(step).shape)
         shapes[shape] += 1
-        cold = shapes[shape] <= COLD_STEPS_PER_SHAPE or step < run.settings["warmup_steps"]
-        count = 1 if cold else int(min(depth, most_steps - timed_steps))
+        cold = shapes[shape] <= cold_steps_per_shape or step < run.settings["warmup_steps"]
+        count, room = 1, 1 if cold else min(depth, most_steps - timed_steps)
+        # A pipeline ends before a step whose shape is still cold.
+        while count < room and shapes[tuple(work(step + count).shape)] >= cold_steps_per_shape:
+            count += 1
         phases.begin()
         started = perf_counter()
         for offset in range(count):
@@ -129,7 +144,8 @@ def _measurement(run: Run, name: str, unit: str, samples: list[Sample]) -> Json:
         "histogram": None,
     }
     if not run.settings["pipelined"]:
-        measurement.update(_latency([sample.seconds for sample in warm]))
+        nanoseconds = [round(sample.seconds * 1e9) for sample in warm]
+        measurement.update(latency_ms=latency.summary(nanoseconds), histogram=latency.encoded(nanoseconds))
         doubtful = next(((key, wanted) for key, wanted in SAMPLES_WANTED.items() if len(warm) < wanted), None)
         if doubtful:
             percentile, wanted = doubtful
@@ -138,11 +154,22 @@ def _measurement(run: Run, name: str, unit: str, samples: list[Sample]) -> Json:
     return measurement
 
 
-def _latency(seconds: list[float]) -> Json:
-    histogram = HdrHistogram(1, LONGEST_NANOSECONDS, 3)
-    for value in seconds:
-        histogram.record_value(round(value * 1e9))
-    times = 1e3 * np.array(seconds)
-    latency = {f"p{p}": float(np.percentile(times, p, method="inverted_cdf")) for p in (10, 50, 90, 95, 99)}
-    latency.update(count=len(times), min=times.min(), max=times.max(), mean=times.mean())
-    return {"latency_ms": latency, "histogram": histogram.encode().decode("ascii")}
+def profile_by_clock(run: Run, operator: str, steps: Callable[[], Steps]) -> None:
+    """`--profile-ops` for the latest measurement, where a step is one call to a library that has no profiler."""
+    name = run.record["measurements"][-1]["name"]
+
+    def profile() -> None:
+        made, phases = steps(), Phases(enabled=True)
+        made.complete(0)
+        phases.begin()
+        for step in range(PROFILED_STEPS):
+            made.launch(step)
+            phases.end("forward")
+            made.wait()
+            phases.end("step")
+        for row, phase in ((operator, "forward"), ("other", "step")):
+            figures = {"calls": 1, "ms": 1e3 * phases.seconds[phase] / PROFILED_STEPS, "kernels": []}
+            run.record["operator_profile"].append({"measurement": name, "name": row, "phase": phase, **figures})
+
+    if run.settings["profile_ops"]:
+        run.profiles[name] = profile
