@@ -26,12 +26,12 @@ def _gradient_floors(gradients: dict[str, Array], share: float) -> dict[str, flo
     return floors
 
 
-def compare(twin: Twin, run: Run) -> None:
+def compare(twin: Twin, run: Run, kind: type[Replay]) -> None:
     """Compares outputs, losses, the first gradients, and what the updates add to each weight."""
     if not (run.export / "results.safetensors").exists():
         raise RunError("input", f"{run.export} holds no results; make it with --export-updates")
     ours, initial, tolerances = run.arrays("results"), run.arrays("weights"), run.tolerances
-    replay = Replay(twin, run, dropout=False)
+    replay = kind(twin, run, dropout=False)
     outputs = replay.first_outputs(replay.whole)
     errors = {"outputs": (relative_error(ours["outputs"], outputs, OUTPUT_FLOOR), tolerances["output"])}
 

@@ -10,7 +10,7 @@ import marks
 import optimizers
 import torch
 from harness import Array, Run
-from timing import Phases, Work
+from timing import COLD_STEPS_PER_SHAPE, Phases, Work
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 from torch_device import DTYPES, open_device, synchronize
@@ -61,6 +61,8 @@ class Pass(nn.Module):
 
 class Replay:
     """The twin's model and optimizer, and the exported steps, which it goes round."""
+
+    cold_steps_per_shape = COLD_STEPS_PER_SHAPE
 
     def __init__(self, twin: Twin, run: Run, dropout: bool) -> None:
         self.twin, self.run, self.device = twin, run, open_device(run)

@@ -14,7 +14,7 @@ def _figures(entry: dict[str, Any]) -> str:
 
 def _profile(rows: list[dict[str, Any]]) -> Iterator[str]:
     step = sum(row["ms"] for row in rows)
-    width = max(len(row["name"]) for row in rows)
+    width = max(len("operator"), *(len(row["name"]) for row in rows))
     yield f"    {'operator':<{width}}  phase      calls         ms   share"
     for row in rows:
         yield f"    {row['name']:<{width}}  {row['phase']:<8} {_figures(row)} {row['ms'] / step:7.1%}"

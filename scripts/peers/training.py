@@ -2,6 +2,7 @@
 
 from typing import NoReturn
 
+import compiling
 import harness
 import parity
 import profiling
@@ -13,11 +14,14 @@ from torch_device import join_ranks
 
 __all__ = ["Batch", "Twin", "main"]
 
+REPLAYS: dict[str, type[Replay]] = {"pytorch": Replay, compiling.IMPLEMENTATION: compiling.CompiledReplay}
 
+
+@compiling.needing_tools()
 def _benchmark(twin: Twin, run: Run) -> None:
     mode = run.settings["mode"]
     require_known("mode", mode, ("train", "infer"))
-    trains, replay = mode == "train", Replay(twin, run, dropout=True)
+    trains, replay = mode == "train", REPLAYS[run.implementation](twin, run, dropout=True)
     replay.whole.train(trains)
     if run.ranks > 1:
         join_ranks(run)
@@ -25,7 +29,16 @@ def _benchmark(twin: Twin, run: Run) -> None:
             replay.share_gradients()
             run.cleanup.callback(setattr, replay, "parallel", None)
     steps = Steps(replay.train, replay.read_loss) if trains else Steps(replay.infer, replay.read_outputs)
-    measure(run, mode, run.details["unit"], replay.work, steps.launch, steps.wait, replay.phases)
+    measure(
+        run,
+        mode,
+        run.details["unit"],
+        replay.work,
+        steps.launch,
+        steps.wait,
+        replay.phases,
+        replay.cold_steps_per_shape,
+    )
     profiling.afterwards(run, lambda: steps)
 
     def error() -> float:
@@ -35,5 +48,10 @@ def _benchmark(twin: Twin, run: Run) -> None:
     run.check("outputs against cpu stock f32", error, run.tolerances["output"])
 
 
+@compiling.needing_tools()
+def _parity(twin: Twin, run: Run) -> None:
+    parity.compare(twin, run, REPLAYS[run.implementation])
+
+
 def main(twin: Twin) -> NoReturn:
-    harness.main(lambda run: _benchmark(twin, run), parity=lambda run: parity.compare(twin, run))
+    harness.main(lambda run: _benchmark(twin, run), tuple(REPLAYS), lambda run: _parity(twin, run))
