@@ -7,7 +7,7 @@ use statrs::{
 
 /// An interval that lies within this much of 1 is no difference worth a name.
 const SAME_WITHIN: f64 = 0.03;
-const ERROR_RATE: f64 = 0.05;
+pub(crate) const ERROR_RATE: f64 = 0.05;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {

@@ -3,9 +3,9 @@
 //! The intervals are Lai's confidence sequence for the mean of normal values of unknown variance.
 //! The chance that any of them, ever, misses the true mean is at most the error rate.
 
+use crate::statistics::ERROR_RATE;
 use statrs::statistics::Statistics;
 
-const ERROR_RATE: f64 = 0.05;
 /// The precision of the prior on the effect. Any value is valid; this one can decide from four
 /// pairs, and is near the narrowest at thirty.
 const PRIOR: f64 = 0.25;

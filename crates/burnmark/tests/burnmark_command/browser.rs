@@ -2,7 +2,7 @@
 
 use crate::sandbox::{Output, Sandbox};
 use serde_json::{Value, json};
-use std::{process::Command, sync::LazyLock};
+use std::process::Command;
 
 const WIDTHS: [u32; 3] = [320, 768, 1400];
 
@@ -45,14 +45,12 @@ fn browser() -> Option<&'static str> {
     found
 }
 
-/// Of the varied page at each width, then of the page of markup. A browser is slow to start.
-static FACTS: LazyLock<Vec<Value>> = LazyLock::new(|| facts().unwrap_or_default());
-
 fn markup() -> String {
     let long = "w".repeat(150);
     format!("\"'></title><img src=x onerror=alert(1)>{{{{7*7}}}}{long}")
 }
 
+/// Of the varied page at each width, then of the page of markup. A browser is slow to start.
 fn facts() -> Option<Vec<Value>> {
     let mut command = Command::new(browser()?);
     let (sandbox, other) = (Sandbox::new(), Sandbox::new());
@@ -98,8 +96,9 @@ fn assert_sound(facts: &Value) {
 }
 
 #[test]
-fn the_page_opens_with_the_answer_and_fits_wide_and_narrow() {
-    for (facts, width) in FACTS.iter().zip(WIDTHS) {
+fn the_page_opens_with_the_answer_fits_wide_and_narrow_and_shows_markup_as_text() {
+    let all = facts().unwrap_or_default();
+    for (facts, width) in all.iter().zip(WIDTHS) {
         assert_sound(facts);
         let sections = json!([
             "fastest",
@@ -143,11 +142,7 @@ fn the_page_opens_with_the_answer_and_fits_wide_and_narrow() {
                 .all(|share| (share.as_f64().unwrap() - 0.25).abs() < 0.01)
         );
     }
-}
-
-#[test]
-fn markup_in_a_record_is_shown_as_text() {
-    for facts in FACTS.iter().skip(WIDTHS.len()) {
+    for facts in all.iter().skip(WIDTHS.len()) {
         assert_sound(facts);
         assert!(facts["text"].as_str().unwrap().contains(&markup()));
     }
