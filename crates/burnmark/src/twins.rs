@@ -19,7 +19,7 @@ pub(crate) struct Library {
     has_gpu: bool,
 }
 
-pub(crate) const LIBRARIES: [Library; 3] = {
+pub(crate) const LIBRARIES: [Library; 4] = {
     const fn library(implementation: &'static str, name: &'static str, has_gpu: bool) -> Library {
         Library {
             implementation,
@@ -29,6 +29,7 @@ pub(crate) const LIBRARIES: [Library; 3] = {
     }
     [
         library("pytorch", "PyTorch", true),
+        library("pytorch-compile", "torch.compile", true),
         library("numpy", "NumPy", false),
         library("numba", "numba", false),
     ]

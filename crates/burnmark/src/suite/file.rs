@@ -44,6 +44,8 @@ pub struct Benchmark {
     pub real_devices_only: bool,
     /// Whether kernels are compiled, and exports made, side by side before they are timed.
     pub precompile: bool,
+    /// Whether its cells run at its place in the file, and not next to rivals listed earlier.
+    pub apart: bool,
 }
 
 /// `--set KEY=VALUE`: one key changed in every benchmark.
@@ -80,6 +82,7 @@ impl Default for Benchmark {
             rising: None,
             real_devices_only: false,
             precompile: false,
+            apart: false,
         }
     }
 }
@@ -119,6 +122,7 @@ impl Benchmark {
             "time_limit" => self.time_limit = units::parse_duration(only()?)?,
             "rising" => self.rising = Some(flags::canonical(only()?)),
             "real_devices_only" => self.real_devices_only = switch()?,
+            "apart" => self.apart = switch()?,
             "precompile" => self.precompile = switch()?,
             "out" | "json" | "export" | "list_devices" | "completions" | "help" | "version"
             | "describe" | "compile_only" => {

@@ -40,6 +40,7 @@ pub struct PlannedCell {
     /// Set where the suite wants real devices and this backend has only a software adapter.
     pub lacks_real_device: bool,
     pub precompile: bool,
+    apart: bool,
     /// Whether an earlier cell saves its checkpoints in the same folder.
     pub shares_checkpoints: bool,
 }
@@ -162,7 +163,9 @@ impl Plan {
     /// Every run, as a cell and a round. Each round visits all cells, rivals side by side, and
     /// another rival goes first each time, so that drift and position favour none of them.
     pub fn runs(&self) -> Vec<(&PlannedCell, u32)> {
-        let cases = crate::group_by(&self.cells, |cell| cell.case().collect::<Vec<_>>());
+        let cases = crate::group_by(&self.cells, |cell| {
+            (cell.apart, Vec::from_iter(cell.case()))
+        });
         let rounds = self.cells.iter().map(|cell| cell.repeats).max();
         let mut runs = Vec::new();
         for round in 1..=rounds.unwrap_or(0) {
@@ -293,6 +296,7 @@ fn cell<'a>(
         rising_series,
         lacks_real_device,
         precompile: benchmark.precompile,
+        apart: benchmark.apart,
         shares_checkpoints: false,
         flags,
     }

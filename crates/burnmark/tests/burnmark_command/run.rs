@@ -116,6 +116,20 @@ fn twins_share_one_export_which_is_then_removed() {
 }
 
 #[test]
+fn a_twin_that_runs_apart_keeps_its_place_in_the_file_and_its_row_in_the_table() {
+    let sandbox = Sandbox::new();
+    let suite = format!(
+        "repeats = 1\n{ALPHA}batch-size = [2, 1]\n\
+         {ALPHA}batch-size = 2\nimplementation = 'pytorch-compile'\napart = true"
+    );
+    sandbox.run(&suite, "").expect(0, &["2.00× torch.compile"]);
+    assert_eq!(
+        sandbox.values("--implementation"),
+        ["tuned", "tuned", "pytorch-compile"]
+    );
+}
+
+#[test]
 fn missing_twins_name_the_command_that_installs_them() {
     let sandbox = Sandbox::new();
     sandbox.write(

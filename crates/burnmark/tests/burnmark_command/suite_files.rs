@@ -185,6 +185,11 @@ fn the_smoke_suite_gives_each_row_a_run_in_order_of_worth_before_any_a_second() 
             );
         }
     }
+    let compiled = first
+        .iter()
+        .skip(3 * rows.len())
+        .filter(|line| line.contains("pytorch-compile"));
+    assert_eq!(compiled.count(), 5, "one for each row of a model above");
     let on_cpu = first
         .iter()
         .rev()
