@@ -1,6 +1,7 @@
 //! The one reader behind every text format. It streams, and reads a file the same however it was
 //! saved: in any encoding, with or without a byte-order mark, with any line ends.
 
+use crate::packed;
 use burnmark_core::{Error, Result, files::guess_encoding, record::Warning};
 use encoding_rs::{Encoding, UTF_8};
 use encoding_rs_io::DecodeReaderBytesBuilder;
@@ -20,14 +21,19 @@ const LINE_LIMIT: u64 = 16 * MIB;
 /// How much of a file's beginning decides its encoding.
 const SAMPLE_BYTES: u64 = MIB;
 /// How files begin that are often given in place of text.
-const NOT_TEXT: [(&[u8], &str); 5] = [
+const NOT_TEXT: [(&[u8], &str); 7] = [
     (
         b"PK\x03\x04",
         "this is a zip archive or a spreadsheet; unpack it, or save it as text",
     ),
     (
-        b"\x1F\x8B",
-        "this file is compressed; unpack it with gunzip",
+        b"BZh91AY&SY",
+        "this file is compressed; unpack it with bunzip2",
+    ),
+    (b"\xFD7zXZ", "this file is compressed; unpack it with unxz"),
+    (
+        b"\x28\xB5\x2F\xFD",
+        "this file is compressed; unpack it with unzstd",
     ),
     (
         b"version https://git-lfs",
@@ -75,10 +81,10 @@ pub struct Lines {
 }
 
 impl Lines {
-    /// Opens a file of at most `limit` bytes.
+    /// Opens a file of at most `limit` bytes, also once unpacked. Parquet is read as JSON lines.
     pub fn open(path: &Path, limit: u64) -> Result<Self> {
         let failed = |cause| unreadable(path, &cause);
-        let mut file = File::open(path).map_err(failed)?;
+        let file = File::open(path).map_err(failed)?;
         let metadata = file.metadata().map_err(failed)?;
         if metadata.is_dir() {
             return Err(Error::input(path, "this is a folder; name a file in it"));
@@ -86,8 +92,14 @@ impl Lines {
         if metadata.len() > limit {
             return Err(Error::input(path, too_large(limit)));
         }
+        let content = packed::content(file).map_err(failed)?;
+        let mut rest = Bounded {
+            content,
+            left: limit,
+            limit,
+        };
         let mut sample = Vec::new();
-        let mut beginning = (&mut file).take(SAMPLE_BYTES);
+        let mut beginning = (&mut rest).take(SAMPLE_BYTES);
         beginning.read_to_end(&mut sample).map_err(failed)?;
         if let Some((_, cause)) = NOT_TEXT.iter().find(|(start, _)| sample.starts_with(start)) {
             return Err(Error::input(path, cause));
@@ -101,11 +113,6 @@ impl Lines {
             return Err(Error::input(path, cause));
         }
 
-        let rest = Bounded {
-            file,
-            left: limit.saturating_sub(sample.len() as u64),
-            limit,
-        };
         let source = DecodeReaderBytesBuilder::new()
             .encoding(Some(encoding).filter(|&encoding| encoding != UTF_8))
             .utf8_passthru(true)
@@ -261,16 +268,16 @@ pub(crate) fn quoted(value: &str) -> String {
     format!("{shown:?}{more}")
 }
 
-/// Holds pipes, whose size is not known beforehand, to the limit too.
+/// Holds pipes and compressed files, whose size is not known beforehand, to the limit too.
 struct Bounded {
-    file: File,
+    content: Box<dyn Read + Send>,
     left: u64,
     limit: u64,
 }
 
 impl Read for Bounded {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.file.read(buffer)?;
+        let count = self.content.read(buffer)?;
         let left = self.left.checked_sub(count as u64);
         self.left = left.ok_or_else(|| io::Error::other(too_large(self.limit)))?;
         Ok(count)

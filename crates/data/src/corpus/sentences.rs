@@ -1,6 +1,9 @@
 //! Text files as a stream of sentences, each with the number of its document.
 
-use crate::text::{GIB, Lines};
+use crate::{
+    table::{self, plain_name},
+    text::{GIB, Lines, is_blank},
+};
 use burnmark_core::{Result, record::Warning};
 use std::{collections::VecDeque, path::PathBuf};
 
@@ -14,19 +17,33 @@ pub(super) struct Sentence {
 pub(super) struct Sentences<'a> {
     files: std::slice::Iter<'a, PathBuf>,
     lines: Option<Lines>,
-    layout: Layout,
-    document: u64,
-    ready: VecDeque<String>,
+    cutter: Cutter,
     pub warnings: Vec<Warning>,
 }
 
-/// What is known of the open file.
+#[derive(Clone, Copy, PartialEq)]
+enum Layout {
+    /// A sentence on each line, and blank lines between documents.
+    Bert,
+    WikiText,
+    /// WikiExtractor's `<doc>` tags.
+    Tagged,
+    /// JSON lines with a document each, such as WikiExtractor's.
+    Objects,
+}
+
+/// Turns the lines of one file into sentences.
 #[derive(Default)]
-struct Layout {
-    /// Told by its first line that is not blank.
-    is_wikitext: Option<bool>,
+struct Cutter {
+    /// Both are told by the first line that is not blank.
+    is_json: Option<bool>,
+    layout: Option<Layout>,
     after_blank: bool,
     has_blanks: bool,
+    /// The `<doc>` tag, if that was the last line.
+    tag: Option<String>,
+    document: u64,
+    ready: VecDeque<String>,
 }
 
 impl<'a> Sentences<'a> {
@@ -34,32 +51,31 @@ impl<'a> Sentences<'a> {
         Self {
             files: files.iter(),
             lines: None,
-            layout: Layout::default(),
-            document: 0,
-            ready: VecDeque::new(),
+            cutter: Cutter::default(),
             warnings: Vec::new(),
         }
     }
 
     pub fn next_sentence(&mut self) -> Result<Option<Sentence>> {
-        while self.ready.is_empty() {
+        while self.cutter.ready.is_empty() {
             if !self.read_line()? {
                 return Ok(None);
             }
         }
-        let document = self.document;
-        Ok(self
-            .ready
-            .pop_front()
-            .map(|text| Sentence { document, text }))
+        let document = self.cutter.document;
+        let text = self.cutter.ready.pop_front();
+        Ok(text.map(|text| Sentence { document, text }))
     }
 
     /// False after the last file.
     fn read_line(&mut self) -> Result<bool> {
         let Some(lines) = &mut self.lines else {
             let next = self.files.next().map(|path| Lines::open(path, FILE_LIMIT));
-            (self.lines, self.layout) = (next.transpose()?, Layout::default());
-            self.document += 1;
+            self.lines = next.transpose()?;
+            self.cutter = Cutter {
+                document: self.cutter.document + 1,
+                ..Cutter::default()
+            };
             return Ok(self.lines.is_some());
         };
         let Some(line) = lines.next_line_or_blank()? else {
@@ -67,24 +83,89 @@ impl<'a> Sentences<'a> {
             self.lines = None;
             return Ok(true);
         };
-        let (layout, text) = (&mut self.layout, line.text.trim());
-        let after_blank = std::mem::replace(&mut layout.after_blank, line.is_blank());
-        layout.has_blanks |= line.is_blank();
-        if line.is_blank() {
+        let cutter = &mut self.cutter;
+        if line.is_blank() && cutter.is_json == Some(true) {
             return Ok(true);
         }
-        let is_heading = text.starts_with("= ") && text.ends_with(" =");
-        if !*layout.is_wikitext.get_or_insert(is_heading) {
-            self.document += u64::from(after_blank);
-            self.ready.push_back(text.into());
-        } else if is_heading && (after_blank || !layout.has_blanks) {
-            // Without the blank line before it, this would be a piece of an equation or a legend.
-            self.document += u64::from(!text.starts_with("= ="));
+        if !line.is_blank()
+            && *cutter
+                .is_json
+                .get_or_insert_with(|| table::is_json(line.text))
+        {
+            cutter.take_object(line.text).map_err(|it| line.error(it))?;
         } else {
-            self.ready.extend(cut_paragraph(text));
+            cutter.take_line(line.text.trim());
         }
         Ok(true)
     }
+}
+
+impl Cutter {
+    fn take_object(&mut self, line: &str) -> Result<(), String> {
+        let object = table::object(line)?;
+        let field = |name| object.get(name)?.as_str().map(str::trim);
+        let text =
+            field("text").ok_or("the object has no `text`; put each document's text there")?;
+        // Hugging Face's WikiText has an object for each line, the blank ones too.
+        if !text.is_empty() && self.layout.is_none() && !is_heading(text) {
+            self.layout = Some(Layout::Objects);
+        }
+        if self.layout != Some(Layout::Objects) {
+            self.take_line(text);
+            return Ok(());
+        }
+        let mut lines = text
+            .lines()
+            .map(str::trim)
+            .filter(|it| !it.is_empty())
+            .peekable();
+        lines.next_if(|first| Some(*first) == field("title"));
+        self.document += 1;
+        self.ready.extend(lines.map(String::from));
+        Ok(())
+    }
+
+    fn take_line(&mut self, text: &str) {
+        let after_blank = std::mem::replace(&mut self.after_blank, is_blank(text));
+        self.has_blanks |= self.after_blank;
+        if self.after_blank {
+            return;
+        }
+        let is_tag = text.starts_with("<doc ") && text.ends_with('>');
+        let layout = *self.layout.get_or_insert(match () {
+            () if is_heading(text) => Layout::WikiText,
+            () if is_tag => Layout::Tagged,
+            () => Layout::Bert,
+        });
+        let is_title = self.tag.take().is_some_and(|tag| is_title_in(&tag, text));
+        match layout {
+            // Without the blank line before it, this would be a piece of an equation or a legend.
+            Layout::WikiText if is_heading(text) && (after_blank || !self.has_blanks) => {
+                self.document += u64::from(!text.starts_with("= ="));
+            }
+            Layout::WikiText => self.ready.extend(cut_paragraph(text)),
+            Layout::Tagged if is_tag => {
+                self.document += 1;
+                self.tag = Some(text.into());
+            }
+            Layout::Tagged if is_title || text == "</doc>" => {}
+            _ => {
+                self.document += u64::from(after_blank && layout == Layout::Bert);
+                self.ready.push_back(text.into());
+            }
+        }
+    }
+}
+
+fn is_heading(text: &str) -> bool {
+    text.starts_with("= ") && text.ends_with(" =")
+}
+
+/// Whether `line` repeats the tag's title, which may be escaped in one and not in the other.
+fn is_title_in(tag: &str, line: &str) -> bool {
+    let plain = |text: &str| plain_name(&text.replace("&amp;", "").replace("&quot;", ""));
+    let title = tag.split_once(" title=").map(|(_, title)| plain(title));
+    title == Some(plain(line))
 }
 
 /// The sentences of a WikiText paragraph, in which each mark of punctuation is a word.

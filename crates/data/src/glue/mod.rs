@@ -1,18 +1,20 @@
 //! The GLUE benchmark: reading its files, tokenising them, scoring, and writing a submission.
 
+mod columns;
+mod files;
+mod labels;
+mod read;
 mod synthetic;
-mod table;
 mod task;
 
+pub use files::Files;
 pub use task::Task;
 
 use crate::{
     fingerprint::Fingerprint,
-    table::plain_name,
-    text::{file_name, list_folder},
     tokenizer::{Sequence, Tokenizer},
 };
-use burnmark_core::{Error, Result, files, record::Warning};
+use burnmark_core::{Result, files::write_atomically_with, record::Warning};
 use rayon::prelude::*;
 use std::path::{Path, PathBuf};
 
@@ -35,54 +37,9 @@ pub struct Split {
     pub warnings: Vec<Warning>,
 }
 
-/// The files of a task's folder.
-#[derive(Debug, Default)]
-pub struct Files {
-    pub train: Option<PathBuf>,
-    pub dev: Vec<PathBuf>,
-    pub test: Vec<PathBuf>,
-}
-
-impl Files {
-    /// Looks in the task's folder, or in the folder that holds all tasks.
-    pub fn in_folder(task: Task, folder: &Path) -> Result<Self> {
-        let mut paths = list_folder(folder)?;
-        let is_own = |path: &&PathBuf| plain_name(&file_name(path)) == plain_name(task.name);
-        if let Some(own) = paths.iter().filter(|path| path.is_dir()).find(is_own) {
-            paths = list_folder(own)?;
-        }
-        let find = |stem: String| {
-            ["tsv", "csv", "txt"].into_iter().find_map(|ending| {
-                let name = format!("{stem}.{ending}");
-                (paths
-                    .iter()
-                    .find(|path| file_name(path).eq_ignore_ascii_case(&name)))
-                .cloned()
-            })
-        };
-        let all = |split: &str| {
-            let stems = ["", "_matched", "_mismatched"].map(|part| format!("{split}{part}"));
-            stems.into_iter().filter_map(find).collect()
-        };
-        let files = Self {
-            train: find("train".into()),
-            dev: all("dev"),
-            test: all("test"),
-        };
-        if files.train.is_none() && files.dev.is_empty() && files.test.is_empty() {
-            let cause = format!(
-                "the folder holds no train.tsv, dev.tsv or test.tsv, and no folder {task}; \
-                 name the task's folder or one of its files"
-            );
-            return Err(Error::input(folder, cause));
-        }
-        Ok(files)
-    }
-}
-
 impl Split {
     pub fn read(task: Task, path: &Path) -> Result<Self> {
-        table::read(task, path)
+        read::read(task, path)
     }
 
     pub fn labels(&self) -> Option<Vec<f32>> {
@@ -129,7 +86,7 @@ impl Split {
             () => "",
         };
         let path = folder.join(format!("{task}{part}.tsv"));
-        files::write_atomically_with(&path, |file| {
+        write_atomically_with(&path, |file| {
             writeln!(file, "index\tprediction")?;
             let mut rows = self.examples.iter().zip(logits.chunks(task.outputs()));
             rows.try_for_each(|(example, logits)| {

@@ -23,6 +23,10 @@ pub struct Task {
     pub(super) texts: &'static [(&'static str, usize)],
     /// The same for the label, where no column means the last.
     pub(super) label: (&'static str, Option<usize>),
+    /// Hugging Face's names for the texts, where they differ.
+    pub(super) other_texts: &'static [&'static str],
+    /// Hugging Face's names for the classes, in the order of its numbers.
+    pub(super) words: &'static [&'static str],
 }
 
 const BINARY: &[&str] = &["0", "1"];
@@ -38,6 +42,8 @@ impl Task {
             metrics: &["mcc", "accuracy"],
             texts: &[("sentence", 3)],
             label: ("label", Some(1)),
+            other_texts: &[],
+            words: &["unacceptable", "acceptable"],
         },
         Self {
             name: "SST-2",
@@ -45,6 +51,8 @@ impl Task {
             metrics: ACCURACY,
             texts: &[("sentence", 0)],
             label: ("label", Some(1)),
+            other_texts: &[],
+            words: &["negative", "positive"],
         },
         Self {
             name: "MRPC",
@@ -52,6 +60,8 @@ impl Task {
             metrics: ACCURACY_AND_F1,
             texts: &[("#1 String", 3), ("#2 String", 4)],
             label: ("Quality", Some(0)),
+            other_texts: &["sentence1", "sentence2"],
+            words: &["not_equivalent", "equivalent"],
         },
         Self {
             name: "STS-B",
@@ -59,6 +69,8 @@ impl Task {
             metrics: &["pearson", "spearman"],
             texts: &[("sentence1", 7), ("sentence2", 8)],
             label: ("score", None),
+            other_texts: &[],
+            words: &[],
         },
         Self {
             name: "QQP",
@@ -66,6 +78,8 @@ impl Task {
             metrics: ACCURACY_AND_F1,
             texts: &[("question1", 3), ("question2", 4)],
             label: ("is_duplicate", Some(5)),
+            other_texts: &[],
+            words: &["not_duplicate", "duplicate"],
         },
         Self {
             name: "MNLI",
@@ -73,6 +87,8 @@ impl Task {
             metrics: ACCURACY,
             texts: &[("sentence1", 8), ("sentence2", 9)],
             label: ("gold_label", None),
+            other_texts: &["premise", "hypothesis"],
+            words: &["entailment", "neutral", "contradiction"],
         },
         Self {
             name: "QNLI",
@@ -80,6 +96,8 @@ impl Task {
             metrics: ACCURACY,
             texts: &[("question", 1), ("sentence", 2)],
             label: ("label", None),
+            other_texts: &[],
+            words: ENTAILMENT,
         },
         Self {
             name: "RTE",
@@ -87,6 +105,8 @@ impl Task {
             metrics: ACCURACY,
             texts: &[("sentence1", 1), ("sentence2", 2)],
             label: ("label", None),
+            other_texts: &["premise", "hypothesis"],
+            words: ENTAILMENT,
         },
         Self {
             name: "WNLI",
@@ -94,6 +114,8 @@ impl Task {
             metrics: ACCURACY,
             texts: &[("sentence1", 1), ("sentence2", 2)],
             label: ("label", None),
+            other_texts: &[],
+            words: &["not_entailment", "entailment"],
         },
     ];
 
@@ -102,6 +124,10 @@ impl Task {
 
     pub fn is_regression(self) -> bool {
         self.classes.is_empty()
+    }
+
+    pub(super) fn text_names(self) -> Vec<&'static str> {
+        self.texts.iter().map(|&(name, _)| name).collect()
     }
 
     /// How many logits a model gives for each example.
@@ -149,10 +175,10 @@ impl Task {
     ///
     /// Published MNLI models disagree on that order.
     pub fn order_of(self, model_labels: &[String]) -> Option<Vec<usize>> {
-        let names: Vec<String> = model_labels.iter().map(|name| plain_name(name)).collect();
-        let output = |class: &&str| names.iter().position(|name| *name == plain_name(class));
-        let order: Option<Vec<usize>> = self.classes.iter().map(output).collect();
-        order.filter(|order| order.len() == names.len() && !order.is_empty())
+        let output =
+            |class| (model_labels.iter()).position(|name| self.class_named(name) == Some(class));
+        let order: Option<Vec<usize>> = (0..self.classes.len()).map(output).collect();
+        order.filter(|order| order.len() == model_labels.len() && !order.is_empty())
     }
 }
 

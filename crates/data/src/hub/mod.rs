@@ -192,11 +192,7 @@ impl Repository {
     /// Waits for any other process, such as another rank, that is downloading the same file.
     fn lock(&self, etag: &str) -> Result<File> {
         let locks = self.settings.cache.join(".locks").join(self.folder_name());
-        files::create_folder(&locks)?;
-        let path = locks.join(format!("{etag}.lock"));
-        let file = File::create(&path).map_err(|cause| Error::output(&path, cause))?;
-        file.lock().map_err(|cause| Error::output(&path, cause))?;
-        Ok(file)
+        crate::lock::exclusive(&locks.join(format!("{etag}.lock")))
     }
 }
 

@@ -1,7 +1,7 @@
 //! A file's bytes to 8-bit RGB, as Pillow's `convert("RGB")` gives it: transparency is dropped, and
 //! EXIF orientation and colour profiles are not applied.
 
-use image::{ImageDecoder, ImageFormat, ImageReader, Limits};
+use image::{ColorType, ImageDecoder, ImageError, ImageFormat, ImageReader, Limits};
 use std::io::Cursor;
 use zune_jpeg::{
     JpegDecoder,
@@ -25,15 +25,15 @@ pub struct Rgb {
 impl Rgb {
     /// Replaces this image by the one in `file`, reusing its memory. An error is the cause in words.
     pub(super) fn decode(&mut self, file: &[u8]) -> Result<(), String> {
-        use ImageFormat::{Bmp, Gif, Jpeg, Png, WebP};
+        use ImageFormat::{Bmp, Gif, Jpeg, Png, Pnm, Tiff, WebP};
         match image::guess_format(file) {
             Ok(Jpeg) => self.decode_jpeg(file),
-            Ok(format @ (Png | Bmp | Gif | WebP)) => self.decode_other(file, format),
+            Ok(format @ (Png | Bmp | Gif | WebP | Tiff | Pnm)) => self.decode_other(file, format),
             _ if file.is_empty() => Err("the file is empty".into()),
             _ if file.starts_with(b"version https://git-lfs") => {
                 Err("it is a Git LFS pointer, which `git lfs pull` replaces by the image".into())
             }
-            _ => Err("its content is not JPEG, PNG, BMP, GIF or WebP".into()),
+            _ => Err("its content is not JPEG, PNG, BMP, GIF, WebP, TIFF or PPM".into()),
         }
     }
 
@@ -74,8 +74,11 @@ impl Rgb {
     }
 
     fn decode_other(&mut self, file: &[u8], format: ImageFormat) -> Result<(), String> {
-        let name = format.extensions_str()[0].to_uppercase();
-        let damaged = |cause: image::ImageError| format!("damaged {name} ({cause})");
+        let name = format!("{format:?}").to_uppercase();
+        let damaged = |cause| match cause {
+            ImageError::Unsupported(_) => format!("a kind of {name} that is not read ({cause})"),
+            _ => format!("damaged {name} ({cause})"),
+        };
         let mut limits = Limits::no_limits();
         limits.max_alloc = Some(MAX_PIXELS * 8);
         let mut reader = ImageReader::with_format(Cursor::new(file), format);
@@ -87,6 +90,11 @@ impl Rgb {
         }
         if !within_limits(width, height) {
             return Err(too_large(width, height));
+        }
+        if matches!(decoder.color_type(), ColorType::Rgb32F | ColorType::Rgba32F) {
+            return Err(format!(
+                "the {name} holds floating-point values, whose range is not known"
+            ));
         }
         let image = image::DynamicImage::from_decoder(decoder).map_err(damaged)?;
         *self = Self {
@@ -100,9 +108,9 @@ impl Rgb {
 
 /// Whether a file's first bytes are an image's.
 pub(super) fn starts_like_an_image(start: &[u8]) -> bool {
-    use ImageFormat::{Bmp, Gif, Jpeg, Png, WebP};
+    use ImageFormat::{Bmp, Gif, Jpeg, Png, Tiff, WebP};
     match image::guess_format(start) {
-        Ok(Jpeg | Png | Gif | WebP) => true,
+        Ok(Jpeg | Png | Gif | WebP | Tiff) => true,
         // Its two letters also begin texts, which have no zero where a BMP's reserved bytes are.
         Ok(Bmp) => start.get(6..10) == Some(&[0; 4]),
         _ => false,

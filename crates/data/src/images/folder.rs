@@ -2,47 +2,62 @@
 
 use super::{
     ImageData, ImageSet, classes,
-    decode::starts_like_an_image,
+    entries::{entries, has_image_extension, is_hidden, is_image, is_named},
+    label_file, model_classes,
     set::{Content, Example, listing},
+    splits::{self, HELD_OUT, IsClass, Splits, TRAINING},
 };
+use crate::packed;
 use burnmark_core::{Error, Result, record::Warning};
 use std::{
     collections::{BTreeMap, HashMap},
-    ffi::OsStr,
-    fs::{self, File},
-    io::Read,
+    fs,
     path::{Path, PathBuf},
 };
 use walkdir::WalkDir;
 
-const TRAINING: [&str; 2] = ["train", "training"];
-/// In order of preference.
-const HELD_OUT: [&str; 5] = ["val", "valid", "validation", "test", "testing"];
-/// What systems and archivers leave behind, besides names that start with a dot.
-const LITTER: [&str; 7] = [
-    "__MACOSX",
-    "@eaDir",
-    "$RECYCLE.BIN",
-    "System Volume Information",
-    "lost+found",
-    "Thumbs.db",
-    "desktop.ini",
-];
-/// A file so named must decode. Formats that cannot are listed so that they are not left out unsaid.
-const IMAGE_EXTENSIONS: [&str; 16] = [
-    "jpg", "jpeg", "jpe", "jfif", "png", "bmp", "gif", "webp", "tif", "tiff", "ppm", "pgm", "heic",
-    "heif", "avif", "jxl",
-];
+const SORT_THEM: &str = "put them in a folder for each class, or add a file such as \
+                         val_annotations.txt with a name and a class folder on each line";
 
 /// The images of each class folder, by its name.
-type Classes = BTreeMap<String, Vec<Box<Path>>>;
+pub(super) type Classes = BTreeMap<String, Vec<Box<Path>>>;
 
 impl ImageData {
-    /// Lists the images under `folder`. Classes are numbered as in `classes_file`, or else by the
-    /// sorted names of the training folders.
+    /// Lists the images under `folder`, or in that archive. Classes are numbered as in
+    /// `classes_file`, or else by the sorted names of the training folders.
     pub fn open(folder: &Path, classes_file: Option<&Path>) -> Result<Self> {
+        Self::list(folder, classes_file, None)
+    }
+
+    /// Like [`Self::open`], for scoring a trained model. Without a `classes_file`, the labels in its
+    /// `config.json` number the classes. Training images never stand in for a split that is unread.
+    pub fn open_to_score(
+        folder: &Path,
+        classes_file: Option<&Path>,
+        config: &Path,
+    ) -> Result<Self> {
+        Self::list(folder, classes_file, Some(config))
+    }
+
+    fn list(
+        folder: &Path,
+        classes_file: Option<&Path>,
+        scored_config: Option<&Path>,
+    ) -> Result<Self> {
+        let folder = &packed::unpacked(folder)?;
+        let is_listed = |path: &Path| {
+            let name = class_name(path);
+            let names = classes_file.and_then(|file| classes::read(file, |it| it == name).ok());
+            names.is_some_and(|names| names.contains(&name))
+        };
         let mut lister = Lister::new(folder);
-        let (training, held_out) = lister.splits()?;
+        let (training, held_out) = lister.splits(&is_listed)?;
+        if let (Some(split), Some(_), None) = (lister.unread.first(), scored_config, &held_out) {
+            return Err(Error::input(
+                split,
+                format!("its images have no classes to score; {SORT_THEM}"),
+            ));
+        }
         let held_out_classes = held_out.as_ref().map(|(_, _, classes)| classes);
         let names = match classes_file {
             Some(file) => classes::read(file, |name| {
@@ -51,7 +66,13 @@ impl ImageData {
             })?,
             None => {
                 let only_held_out = held_out_classes.filter(|_| training.is_empty());
-                only_held_out.unwrap_or(&training).keys().cloned().collect()
+                let folders = only_held_out.unwrap_or(&training).keys().cloned().collect();
+                let (names, warning) = match scored_config {
+                    Some(config) => model_classes::order(config, folders)?,
+                    None => (folders, None),
+                };
+                lister.warnings.extend(warning);
+                names
             }
         };
         let numbers: HashMap<&str, u32> = names.iter().map(String::as_str).zip(0..).collect();
@@ -70,17 +91,26 @@ impl ImageData {
         let held_out = held_out
             .map(|(name, split, classes)| Ok((name, label(&split, classes)?)))
             .transpose()?;
+        if let [only] = &names[..] {
+            let cause = format!(
+                "it has one class, `{only}`, on which any model scores 100%; name the folder that \
+                 holds a folder for each class, or list all classes with --classes"
+            );
+            return Err(Error::input(folder, cause));
+        }
         Ok(lister.finish(names, training, held_out))
     }
 
     /// Lists the images under `folder`, or under its `train`, as one class, however they lie.
     pub fn open_unlabelled(folder: &Path) -> Result<Self> {
+        let folder = &packed::unpacked(folder)?;
         let mut lister = Lister::new(folder);
-        let (folders, _) = entries(folder)?;
-        let training = find_split(&folders, &TRAINING)?;
-        let files = lister.images(training.map_or(folder, |(_, path)| path))?;
+        let training = Splits::in_folder(folder)?
+            .training
+            .filter(|it| is_named(it, &TRAINING));
+        let files = lister.images(training.as_ref().unwrap_or(folder))?;
         if files.is_empty() {
-            let cause = "it holds no images; give a folder of JPEG, PNG, BMP, GIF or WebP files";
+            let cause = "it holds no images; give a folder of JPEG, PNG or other such files";
             return Err(Error::input(folder, cause));
         }
         let contents = files.into_iter().map(Content::File);
@@ -108,6 +138,8 @@ struct Lister<'a> {
     root: &'a Path,
     strays: Vec<String>,
     empty_classes: Vec<String>,
+    /// Held-out folders whose images have no classes.
+    unread: Vec<PathBuf>,
     warnings: Vec<Warning>,
 }
 
@@ -119,48 +151,95 @@ impl<'a> Lister<'a> {
             root,
             strays: Vec::new(),
             empty_classes: Vec::new(),
+            unread: Vec::new(),
             warnings: Vec::new(),
         }
     }
 
-    fn splits(&mut self) -> Result<(Classes, Option<HeldOut>)> {
-        let (folders, _) = entries(self.root)?;
-        let training = find_split(&folders, &TRAINING)?;
-        let held_out = find_split(&folders, &HELD_OUT)?;
-        let split_name = |path: &&PathBuf| is_named(path, &TRAINING) || is_named(path, &HELD_OUT);
-        if training.is_none() && held_out.is_none() {
-            if let Some(split) = folders.first()
-                && folders.iter().all(|path| split_name(&path))
+    fn splits(&mut self, is_listed: IsClass) -> Result<(Classes, Option<HeldOut>)> {
+        let set = splits::set_folder(self.root, is_listed)?;
+        let mut found = Splits::in_folder(&set)?;
+        let training = found
+            .training
+            .as_ref()
+            .map(|it| self.classes(it, is_listed));
+        let training = training.transpose()?.unwrap_or_default();
+        if training.is_empty()
+            && splits::kind_of(&set).is_some()
+            && splits::is_flat(&set, is_listed)?
+        {
+            (found.held_out, found.folders) = (vec![set.clone()], Vec::new());
+        }
+        let held_out = self.held_out(&found.held_out, &training, is_listed)?;
+        if training.is_empty() && held_out.is_none() {
+            let is_split = |path: &PathBuf| is_named(path, &TRAINING) || is_named(path, &HELD_OUT);
+            if let Some(split) = found
+                .folders
+                .first()
+                .filter(|_| found.folders.iter().all(is_split))
             {
                 return Err(no_classes(split));
             }
-            return Ok((self.classes(self.root)?, None));
+            self.unread.clear();
+            return Ok((self.classes(&set, is_listed)?, None));
         }
-        let used = [training, held_out].map(|split| split.map(|(_, path)| path));
-        // An unlabelled `test` beside `val` is usual, and needs no word.
-        let unused = folders.iter().filter(|path| {
-            let spare_split = held_out.is_some() && is_named(path, &HELD_OUT);
-            !used.contains(&Some(path.as_path())) && !spare_split
-        });
-        let unused: Vec<String> = unused.map(|path| self.inside(path)).collect();
-        self.warnings.extend(listing(
-            "folders left out",
-            &unused,
-            "only `train` and `val` (or `test`) are read, each with a folder per class",
-        ));
-        let training = training.map(|(_, path)| self.classes(path)).transpose()?;
-        let held_out = held_out.map(|(name, path)| {
-            let name = if name.starts_with("val") {
-                "val"
-            } else {
-                "test"
+        let mut unused = entries(self.root)?.0;
+        unused.retain(|path| set != self.root && !set.starts_with(path));
+        unused.extend(found.folders.into_iter().filter(|path| {
+            let is_held_out = match &held_out {
+                // An unlabelled `test` beside `val` is usual, and needs no word.
+                Some((_, used, _)) => path == used || is_named(path, &HELD_OUT),
+                None => self.unread.contains(path),
             };
-            Ok((name, path.to_owned(), self.classes(path)?))
-        });
-        Ok((training.unwrap_or_default(), held_out.transpose()?))
+            !is_held_out && found.training.as_ref() != Some(path)
+        }));
+        let unread = if held_out.is_none() {
+            &self.unread[..]
+        } else {
+            &[]
+        };
+        let [unused, unread] =
+            [&unused, unread].map(|paths| Vec::from_iter(paths.iter().map(|it| self.inside(it))));
+        let remedy = "only `train` and `val` (or `test`) are read, each with a folder per class";
+        self.warnings
+            .extend(listing("folders left out", &unused, remedy));
+        self.warnings.extend(listing(
+            "splits whose images have no classes, left out",
+            &unread,
+            SORT_THEM,
+        ));
+        Ok((training, held_out))
     }
 
-    fn classes(&mut self, split: &Path) -> Result<Classes> {
+    /// The first of `folders` whose images have classes.
+    fn held_out(
+        &mut self,
+        folders: &[PathBuf],
+        training: &Classes,
+        is_listed: IsClass,
+    ) -> Result<Option<HeldOut>> {
+        let is_class = |path: &Path| training.contains_key(&class_name(path)) || is_listed(path);
+        for folder in folders {
+            let classes = if splits::is_flat(folder, &is_class)? {
+                // By another lister, since the file of labels is no stray.
+                let images = Lister::new(self.root).images(folder)?;
+                label_file::sort(folder, &images, training)?
+            } else {
+                Some(self.classes(folder, &is_class)?)
+            };
+            if let Some(classes) = classes {
+                let name = splits::kind_of(folder).unwrap_or("val");
+                return Ok(Some((name, folder.clone(), classes)));
+            }
+            self.unread.push(folder.clone());
+        }
+        Ok(None)
+    }
+
+    fn classes(&mut self, split: &Path, is_class: IsClass) -> Result<Classes> {
+        if let Some(inner) = splits::wrapped(split, is_class)? {
+            return self.classes(&inner, is_class);
+        }
         let (folders, files) = entries(split)?;
         let loose = files.iter().filter(|file| has_image_extension(file));
         let loose: Vec<String> = loose.map(|file| self.inside(file)).collect();
@@ -175,14 +254,8 @@ impl<'a> Lister<'a> {
             if images.is_empty() {
                 self.empty_classes.push(self.inside(&folder));
             }
-            let name = folder.file_name().unwrap_or_default();
-            // Names that are not UTF-8 stay apart, which a lossy conversion would not ensure.
-            let name = name.to_str().map_or_else(
-                || name.as_encoded_bytes().escape_ascii().to_string(),
-                str::to_owned,
-            );
             classes
-                .entry(classes::composed(name))
+                .entry(class_name(&folder))
                 .or_default()
                 .extend(images);
         }
@@ -262,65 +335,9 @@ fn no_classes(split: &Path) -> Error {
     Error::input(split, cause)
 }
 
-/// The folder with the first of `names` that has folders inside. One without is a class: trains
-/// are also vehicles.
-fn find_split<'a>(
-    folders: &'a [PathBuf],
-    names: &[&'static str],
-) -> Result<Option<(&'static str, &'a Path)>> {
-    for &name in names {
-        for folder in folders.iter().filter(|folder| is_named(folder, &[name])) {
-            if !entries(folder)?.0.is_empty() {
-                return Ok(Some((name, folder)));
-            }
-        }
-    }
-    Ok(None)
-}
-
-/// The folders and the files directly in `folder`, sorted, without hidden ones.
-fn entries(folder: &Path) -> Result<(Vec<PathBuf>, Vec<PathBuf>)> {
-    let unreadable = |cause| {
-        let remedy = "give an unpacked, readable folder of images";
-        Error::input(folder, format!("{cause}; {remedy}"))
-    };
-    let mut paths = Vec::new();
-    for entry in fs::read_dir(folder).map_err(unreadable)? {
-        let entry = entry.map_err(unreadable)?;
-        if !is_hidden(&entry.file_name()) {
-            paths.push(entry.path());
-        }
-    }
-    paths.sort_unstable();
-    // Passing over a class's broken link would renumber the classes after it.
-    let broken = |path: &&PathBuf| path.extension().is_none() && !path.exists();
-    if let Some(link) = paths.iter().find(broken) {
-        return Err(Error::input(link, "it links to nothing; mend or remove it"));
-    }
-    Ok(paths.into_iter().partition(|path| path.is_dir()))
-}
-
-fn is_named(path: &Path, names: &[&str]) -> bool {
-    is_one_of(path.file_name().unwrap_or_default(), names)
-}
-
-fn is_one_of(name: &OsStr, names: &[&str]) -> bool {
-    names.iter().any(|other| name.eq_ignore_ascii_case(other))
-}
-
-fn is_hidden(name: &OsStr) -> bool {
-    name.as_encoded_bytes().starts_with(b".") || is_one_of(name, &LITTER)
-}
-
-fn has_image_extension(path: &Path) -> bool {
-    is_one_of(path.extension().unwrap_or_default(), &IMAGE_EXTENSIONS)
-}
-
-/// Only files with another name are opened, so listing a large set stays quick.
-fn is_image(path: &Path) -> bool {
-    let mut start = Vec::new();
-    has_image_extension(path)
-        || File::open(path)
-            .and_then(|file| file.take(16).read_to_end(&mut start))
-            .is_ok_and(|_| starts_like_an_image(&start))
+fn class_name(folder: &Path) -> String {
+    let name = folder.file_name().unwrap_or_default();
+    // Names that are not UTF-8 stay apart, which a lossy conversion would not ensure.
+    let escaped = || name.as_encoded_bytes().escape_ascii().to_string();
+    classes::composed(name.to_str().map_or_else(escaped, str::to_owned))
 }

@@ -3,11 +3,15 @@
 
 mod classes;
 mod decode;
+mod entries;
 mod folder;
+mod label_file;
 mod loader;
+mod model_classes;
 mod pending;
 mod reference;
 mod set;
+mod splits;
 mod synthetic;
 mod transform;
 

@@ -1,11 +1,15 @@
 //! Finding the ratings from the file or folder that the user named.
 
-use crate::text::{file_name, folder_name, list_folder};
-use burnmark_core::{Error, Result};
+use crate::{
+    packed::{self, inner_name},
+    text::{file_name, folder_name, list_folder},
+};
+use burnmark_core::{Error, Result, record::Warning};
 use std::path::{Path, PathBuf};
 
 const MOVIELENS_NAMES: [&str; 3] = ["u.data", "ratings.dat", "ratings.csv"];
 const PAPER_ENDINGS: [&str; 3] = ["train.rating", "test.rating", "test.negative"];
+const ITEM_LISTS: &str = "train.txt";
 
 pub(super) enum Files {
     One(PathBuf),
@@ -15,6 +19,7 @@ pub(super) enum Files {
 
 /// The set's files and its name.
 pub(super) fn locate(path: &Path) -> Result<(Files, String)> {
+    let path = &packed::unpacked(path)?;
     let file = if path.is_dir() {
         only_set_in(path)?
     } else {
@@ -25,7 +30,7 @@ pub(super) fn locate(path: &Path) -> Result<(Files, String)> {
     let by_folder = || folder_name(&file).unwrap_or_else(|| name.clone());
     let ending = PAPER_ENDINGS.iter().find(|end| lower_case.ends_with(*end));
     let Some(ending) = ending.filter(|_| file.exists()) else {
-        let standard = MOVIELENS_NAMES.contains(&lower_case.as_str());
+        let standard = MOVIELENS_NAMES.contains(&inner_name(&file).as_str());
         let set = if standard { by_folder() } else { name };
         return Ok((Files::One(file), set));
     };
@@ -49,16 +54,31 @@ pub(super) fn locate(path: &Path) -> Result<(Files, String)> {
     Ok((files, format!("{set} (NCF split)")))
 }
 
+/// Says so if `file` is the training part of a split by lists, whose test part is not used.
+pub(super) fn unread_test_lists(file: &Path) -> Option<Warning> {
+    let has_test = inner_name(file) == ITEM_LISTS && file.with_file_name("test.txt").exists();
+    has_test.then(|| {
+        Warning::new(
+            "test.txt is not read: each user's last item in train.txt is held out instead",
+            "do not compare the scores with those published for that split",
+        )
+    })
+}
+
 fn only_set_in(folder: &Path) -> Result<PathBuf> {
-    let mut found = list_folder(folder)?;
-    found.retain(|path| {
-        let name = file_name(path).to_ascii_lowercase();
-        MOVIELENS_NAMES.contains(&name.as_str()) || name.ends_with(PAPER_ENDINGS[0])
-    });
+    let paths = list_folder(folder)?;
+    let named = |is_it: fn(&str) -> bool| {
+        let found = paths.iter().filter(|path| is_it(&inner_name(path)));
+        Some(Vec::from_iter(found)).filter(|found| !found.is_empty())
+    };
+    let found = named(|name| MOVIELENS_NAMES.contains(&name) || name.ends_with(PAPER_ENDINGS[0]))
+        .or_else(|| named(|name| name.ends_with(".inter") || name.contains("ratings.")))
+        .or_else(|| named(|name| name == ITEM_LISTS))
+        .unwrap_or_default();
     let cause = match found.as_slice() {
-        [only] => return Ok(only.clone()),
-        [] => "the folder holds no u.data, ratings.dat, ratings.csv or *.train.rating; \
-               name the ratings file, or the folder that holds it"
+        [only] => return Ok(only.to_path_buf()),
+        [] => "the folder holds no u.data, ratings.dat, ratings.csv, *.train.rating, *.inter or \
+               train.txt; name the ratings file, or the folder that holds it"
             .to_owned(),
         several => {
             let names: Vec<String> = several.iter().map(|path| file_name(path)).collect();

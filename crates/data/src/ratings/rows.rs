@@ -1,6 +1,10 @@
 //! Reading one file of ratings into numbered users and items.
 
-use super::{FILE_LIMIT, layout::Layout, times::Times};
+use super::{
+    FILE_LIMIT,
+    layout::{LARGEST_RATING, Layout},
+    times::Times,
+};
 use crate::{
     table::{self, Quotes, Separator, Table},
     text::{file_name, quoted},
@@ -8,9 +12,6 @@ use crate::{
 use burnmark_core::{Error, Result, record::Warning};
 use rustc_hash::FxHashMap;
 use std::path::Path;
-
-/// Without a header, a larger rating shows that the columns are in another order.
-const LARGEST_RATING: f64 = 100.0;
 
 #[derive(Clone, Copy)]
 pub(super) struct Row {
@@ -62,13 +63,18 @@ impl Reader {
         let head = table.head(Separator::ALL.map(|separator| (separator, Quotes::Doubled)));
         let (layout, first) = Layout::detect(&head).ok_or_else(|| unrecognised(path, &table))?;
         self.note_title(path, &head, first, layout)?;
-        table.begin(first, layout.has_header, Quotes::Doubled);
+        table.begin(first, layout.has_header);
 
         let (mut rows, mut times) = (Vec::new(), Times::default());
         let mut cells = table::Row::default();
         while table.read(&mut cells)? {
-            let row = self.row(&cells, layout, &mut times);
-            rows.push(row.map_err(|cause| table.error(cells.number, cause))?);
+            let added = match layout.is_item_list {
+                true => self.add_list(&cells, &mut rows),
+                false => self
+                    .row(&cells, layout, &mut times)
+                    .map(|row| rows.push(row)),
+            };
+            added.map_err(|cause| table.error(cells.number, cause))?;
         }
         let corrections = times.corrections();
         for (index, time) in corrections.map_err(|(line, cause)| table.error(line, cause))? {
@@ -103,11 +109,37 @@ impl Reader {
         }
         if let Some(last) = above.next_back() {
             let (name, number) = (file_name(path), last.number);
+            // Between spaces, any title of as many words has the table's width.
+            let names_id = last.iter().any(|cell| cell.to_lowercase().ends_with("id"));
+            let is_header =
+                last.len() == layout.width && (last.separator != Separator::Spaces || names_id);
+            if is_header && !layout.has_header && !layout.is_item_list {
+                let cause = "the header does not say which column is the user and which the item; \
+                             call them userId and itemId, and any others rating and timestamp";
+                return Err(Error::input_at(path, number, cause));
+            }
             self.warnings.push(Warning::new(
                 format!("{name}: the text down to line {number} was taken for a title"),
                 "if it names the columns, call them userId, movieId, rating and timestamp",
             ));
         }
+        Ok(())
+    }
+
+    fn add_list(&mut self, cells: &table::Row, rows: &mut Vec<Row>) -> Result<(), String> {
+        let mut ids = cells.iter();
+        if let Some(other) = cells.iter().find(|id| id.parse::<u64>().is_err()) {
+            return Err(format!(
+                "{} is no id in a user's list of items; correct it",
+                quoted(other)
+            ));
+        }
+        let user = self.users.number(ids.next().unwrap_or_default());
+        rows.extend(ids.map(|id| Row {
+            user,
+            item: self.items.number(id),
+            time: 0.0,
+        }));
         Ok(())
     }
 

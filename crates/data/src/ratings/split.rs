@@ -2,6 +2,7 @@
 
 use super::{
     FILE_LIMIT, Ratings,
+    locate::unread_test_lists,
     rows::{Reader, Row},
     sampling::Candidates,
 };
@@ -30,6 +31,7 @@ pub(super) fn leave_last_out(path: &Path, min_ratings: usize, name: String) -> R
     let items = renumber(&mut rows, reader.items.len(), |row| &mut row.item);
 
     let mut ratings = Ratings::empty(name, items, reader.warnings);
+    ratings.warnings.extend(unread_test_lists(path));
     if !timed {
         ratings.warnings.push(Warning::new(
             "the ratings have no timestamps, so each user's last row is held out",

@@ -40,6 +40,10 @@ impl Times {
         if let Some(seconds) = table::number(text).or_else(|| text.parse().ok().map(seconds)) {
             return Ok(seconds);
         }
+        // As parquet's timestamps come.
+        if let Ok(instant) = Timestamp::strptime("%F %T%.f %:z", text) {
+            return Ok(seconds(instant));
+        }
         let unknown = || {
             format!(
                 "the timestamp {} is neither a number nor a date; write seconds since 1970, \

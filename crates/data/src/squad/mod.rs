@@ -2,12 +2,14 @@
 
 mod decoding;
 mod file;
+mod files;
+mod layout;
 mod scoring;
 mod synthetic;
 mod windows;
 
 pub use decoding::{Decoding, Predictions, SpanLogits};
-pub use file::Files;
+pub use files::Files;
 pub use windows::{WindowSettings, Windows};
 
 use crate::fingerprint::Fingerprint;

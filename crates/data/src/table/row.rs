@@ -45,6 +45,8 @@ pub(crate) enum Quotes {
     Ordinary,
     /// As in CSV: it encloses a cell, and is doubled inside one.
     Doubled,
+    /// As R writes it: it encloses a cell, and has a backslash before it inside one.
+    Escaped,
 }
 
 /// Trimmed and unquoted cells. The buffers serve row after row.
@@ -55,6 +57,10 @@ pub(crate) struct Row {
     pub separator: Separator,
     text: String,
     cells: Vec<Range<usize>>,
+    /// The cells that quotes enclosed.
+    pub(super) quoted: Vec<usize>,
+    /// Whether it has a quote where no program that writes CSV would put one.
+    pub(super) has_stray_quote: bool,
 }
 
 impl Row {
@@ -78,9 +84,15 @@ impl Row {
         (0..self.len()).map(|index| self.get(index))
     }
 
-    pub(super) fn clear(&mut self) {
+    pub(super) fn restart(&mut self, number: u64, separator: Separator) {
+        (self.number, self.separator, self.has_stray_quote) = (number, separator, false);
+        self.quoted.clear();
         self.text.clear();
         self.cells.clear();
+    }
+
+    pub(super) fn remove_first(&mut self) {
+        self.cells.drain(..self.cells.len().min(1));
     }
 
     pub(super) fn push(&mut self, cell: &str) {
@@ -100,6 +112,9 @@ impl Splitter {
     pub fn new(separator: Separator, quotes: Quotes) -> Self {
         let mut parser = ReaderBuilder::new();
         (parser.delimiter(separator.byte())).terminator(Terminator::Any(b'\n'));
+        if quotes == Quotes::Escaped {
+            parser.escape(Some(b'\\')).double_quote(false);
+        }
         let parser = (quotes != Quotes::Ordinary).then(|| parser.build());
         Self { separator, parser }
     }
@@ -111,8 +126,7 @@ impl Splitter {
     }
 
     pub(super) fn split(&mut self, number: u64, text: &str, row: &mut Row) -> bool {
-        (row.number, row.separator) = (number, self.separator);
-        row.clear();
+        row.restart(number, self.separator);
         let Some(parser) = self.parser.as_mut().filter(|_| text.contains('"')) else {
             let push = |cell| row.push(cell);
             match self.separator {
@@ -134,7 +148,16 @@ impl Splitter {
             let ReadFieldResult::Field { record_end } = result else {
                 return false;
             };
-            row.push(&String::from_utf8_lossy(&cell[..written]));
+            let (raw, cell) = (&rest[..read - 1], String::from_utf8_lossy(&cell[..written]));
+            let inner_quotes = cell.matches('"').count();
+            if raw.starts_with('"') {
+                let added = 2 + inner_quotes;
+                row.has_stray_quote |= !raw.ends_with('"') || raw.len() != cell.len() + added;
+                row.quoted.push(row.cells.len());
+            } else {
+                row.has_stray_quote |= inner_quotes > 0;
+            }
+            row.push(&cell);
             rest = &rest[read..];
             if record_end {
                 return true;

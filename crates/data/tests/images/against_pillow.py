@@ -36,6 +36,14 @@ def make(folder):
         "transparent.gif": (palette, {"transparency": 3}),
         "lossless.webp": (rgba, {"lossless": True, "exact": True}),
         "lossy.webp": (rgb, {}),
+        "plain.tif": (rgb, {}),
+        "lzw.tiff": (rgba, {"compression": "tiff_lzw"}),
+        "gray.tif": (bands[0], {"compression": "tiff_adobe_deflate"}),
+        "jpeg.tif": (rgb, {"compression": "jpeg"}),
+        "fax.tif": (rgb.convert("1"), {"compression": "group4"}),
+        "colour.ppm": (rgb, {}),
+        "gray.pgm": (bands[0], {}),
+        "one-bit.pbm": (rgb.convert("1"), {}),
     }
     for name, (image, options) in forms.items():
         image.save(folder / name, **options)

@@ -33,6 +33,153 @@ fn validation_takes_its_numbers_from_training() {
 }
 
 #[test]
+fn splits_are_found_under_wrappers_and_by_other_names() {
+    for (train, val, name) in [
+        ("set/train", "set/val", "val"),
+        (
+            "ILSVRC/Data/CLS-LOC/train",
+            "ILSVRC/Data/CLS-LOC/val",
+            "val",
+        ),
+        ("seg_train/seg_train", "seg_test/seg_test", "test"),
+        ("Training Set", "Validation Set", "val"),
+        ("trainset", "testset", "test"),
+        ("train", "dev", "val"),
+    ] {
+        let names = [
+            format!("{train}/cat/1.jpg"),
+            format!("{train}/dog/1.jpg"),
+            format!("{val}/dog/1.jpg"),
+        ];
+        let folder = folder_of(&names.each_ref().map(String::as_str));
+        for split in ["train", "val"] {
+            write(folder.path(), &format!("notes/{split}/cat/1.xml"), "");
+        }
+        let data = ImageData::open(folder.path(), None).unwrap();
+        assert_eq!(labels(data.training().unwrap()), [0, 1], "{train}");
+        assert_eq!(
+            (labels(data.evaluation()), data.evaluation_split()),
+            (vec![1], name)
+        );
+        assert_mentions(&warnings(&data), &["folders left out: 1 (notes)"]);
+    }
+    let folder = folder_of(&[
+        "amazon/images/bullet_train/a/1.jpg",
+        "amazon/images/test_tube/a/1.jpg",
+    ]);
+    let data = ImageData::open(folder.path(), None).unwrap();
+    assert_eq!(data.classes(), ["bullet_train", "test_tube"]);
+    let folder = folder_of(&[
+        "cat/train/1.jpg",
+        "cat/val/1.jpg",
+        "dog/train/1.jpg",
+        "dog/val/1.jpg",
+    ]);
+    assert_mentions(&refusal(folder.path(), None), &["splits of their own"]);
+}
+
+#[test]
+fn one_class_is_refused_unless_others_are_listed() {
+    assert_mentions(
+        &refusal(folder_of(&["cat/1.jpg"]).path(), None),
+        &["one class, `cat`"],
+    );
+    let folder = folder_of(&["cat/a/1.jpg", "cat/b/1.jpg"]);
+    write(folder.path(), "classes", "ant\ncat\n");
+    let data = ImageData::open(folder.path(), Some(&folder.path().join("classes")));
+    assert_eq!(labels(data.unwrap().evaluation()), [1, 1]);
+}
+
+#[test]
+fn a_flat_validation_folder_takes_its_classes_from_its_file() {
+    let training = ["train/cat/1.jpg", "train/dog/1.jpg"];
+    for (inside, file, rows) in [
+        (
+            "val",
+            "LOC_val_solution.csv",
+            "ImageId,PredictionString\na,dog 1 2 3 4 dog 5 6 7 8\nb,cat 1 2 3 4\n",
+        ),
+        (
+            "val/images",
+            "val/val_annotations.txt",
+            "a.JPEG\tdog\t0\t0\t9\t9\nb.JPEG\tcat\t0\t0\t9\t9\n",
+        ),
+    ] {
+        let [a, b] = ["a", "b"].map(|name| format!("{inside}/{name}.JPEG"));
+        let folder = folder_of(&[training[0], training[1], &a, &b]);
+        write(folder.path(), file, rows);
+        for root in [folder.path(), &folder.path().join("val")] {
+            let data = ImageData::open(root, None).unwrap();
+            assert_eq!(
+                (labels(data.evaluation()), data.warnings()),
+                (vec![0, 1], vec![])
+            );
+            assert!(data.evaluation().path(0).ends_with(&b));
+        }
+        write(folder.path(), &format!("{inside}/c.JPEG"), jpeg(9));
+        assert_mentions(
+            &refusal(folder.path(), None),
+            &[file, "no class for \"c.JPEG\""],
+        );
+    }
+    let folder = folder_of(&[training[0], training[1], "val/a.JPEG"]);
+    write(folder.path(), "val.txt", "a.JPEG 1\n");
+    let refused = ImageData::open_to_score(folder.path(), None, "config.json".as_ref());
+    assert_mentions(
+        &refused.err().unwrap().message,
+        &["val: its images have no classes"],
+    );
+}
+
+#[test]
+fn a_models_own_labels_number_the_folders() {
+    let score = |folders: &[&str], outputs: &[&str]| {
+        let folder = folder_of(&[]);
+        for name in folders {
+            write(folder.path(), &format!("{name}/1.jpg"), "");
+        }
+        let id2label = std::collections::BTreeMap::from_iter(outputs.iter().enumerate());
+        write(
+            folder.path(),
+            "config.json",
+            serde_json::json!({"id2label": id2label}).to_string(),
+        );
+        let data =
+            ImageData::open_to_score(folder.path(), None, &folder.path().join("config.json"));
+        data.map(|it| {
+            (
+                labels(it.evaluation()),
+                it.classes().len(),
+                it.warnings().len(),
+            )
+        })
+    };
+    let named = score(
+        &["blue", "hot_dog", "red"],
+        &["Red", "ant", "hot dog, frank", "blue"],
+    );
+    assert_eq!(named.unwrap(), (vec![3, 2, 0], 4, 0));
+    let letters = Vec::from_iter("a b c d e f g h i j k".split(' '));
+    assert_eq!(score(&["10", "2"], &letters).unwrap(), (vec![10, 2], 11, 0));
+    assert_eq!(
+        score(&["10", "2"], &["2", "10"]).unwrap(),
+        (vec![1, 0], 2, 0)
+    );
+    assert_eq!(
+        score(&["a", "b"], &["LABEL_0", "LABEL_1"]).unwrap(),
+        (vec![0, 1], 2, 0)
+    );
+    assert_eq!(score(&["a", "b"], &["x", "y"]).unwrap(), (vec![0, 1], 2, 1));
+    for unsure in [
+        score(&["a", "b"], &["b", "x"]),
+        score(&["10", "2"], &["LABEL_0"; 11]),
+        score(&["1", "2"], &["x", "y"]),
+    ] {
+        assert_mentions(&unsure.unwrap_err().message, &["id2label", "--classes"]);
+    }
+}
+
+#[test]
 fn litter_changes_neither_classes_nor_fingerprint() {
     let names = ["bus/1.jpg", "train/1.jpg", "train/no-extension"];
     let (clean, littered) = (folder_of(&names), folder_of(&names));

@@ -106,7 +106,7 @@ fn a_bad_image_is_named_with_its_cause() {
     for (content, cause) in cases {
         let folder = folder_of(&["cat/good.jpg"]);
         write(folder.path(), "cat/bad.jpg", content);
-        let data = ImageData::open(folder.path(), None).unwrap();
+        let data = ImageData::open_unlabelled(folder.path()).unwrap();
         let error = load(data.evaluation(), 2, options(8, View::Centre)).expect_err(cause);
         assert_eq!(error.kind, ErrorKind::Input);
         assert_mentions(&error.message, &["cat/bad.jpg", cause, "--skip-bad"]);
@@ -150,7 +150,7 @@ fn bad_images_are_counted_once_and_passed_over() {
 
     let hopeless = folder_of(&[]);
     write(hopeless.path(), "a/1.jpg", "broken");
-    let hopeless = ImageData::open(hopeless.path(), None).unwrap();
+    let hopeless = ImageData::open_unlabelled(hopeless.path()).unwrap();
     let error = load(hopeless.evaluation(), 1, skipping(View::Centre)).unwrap_err();
     assert_mentions(&error.message, &["no other image"]);
 }

@@ -165,3 +165,29 @@ fn text_that_cannot_be_paired_is_refused() {
         );
     }
 }
+
+#[test]
+fn extracted_articles_and_json_lines_read_as_their_documents() {
+    let fingerprint = |text: String| {
+        let corpus = open(&saved("wiki_00", text).1, recipe()).unwrap();
+        (corpus.documents(), corpus.fingerprint().to_owned())
+    };
+    let articles = |write: fn(&str) -> String| fingerprint(WORDS.map(write).concat());
+    let clean = fingerprint(documents(2));
+    assert_eq!(clean.0, 4);
+    let tagged = |it: &str| {
+        format!("<doc id=\"1\" title=\"R&amp;B\">\nR&B\n\n{it} {it}\n\n{it} {it}\n\n</doc>\n")
+    };
+    assert_eq!(articles(tagged), clean);
+    let object =
+        |it: &str| format!(r#"{{"title": "T", "text": "T\n\n{it} {it}\n{it} {it}"}}"#) + "\n";
+    assert_eq!(articles(object), clean);
+
+    let wikitext = "\n = T = \n\nred . green .\n\n = U = \n\nblue . red .\n";
+    let rows = wikitext
+        .lines()
+        .map(|line| format!("{{\"text\": {line:?}}}\n"));
+    assert_eq!(fingerprint(rows.collect()), fingerprint(wikitext.into()));
+    let other = saved("a.jsonl", r#"{"body": "red"}"#);
+    assert_refused(open(&other.1, recipe()), &["line 1", "no `text`"]);
+}

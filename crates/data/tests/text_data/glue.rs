@@ -129,6 +129,8 @@ fn a_models_own_label_order_is_recognised() {
     let names = ["ENTAILMENT", "NEUTRAL", "CONTRADICTION"].map(String::from);
     assert_eq!(task("mnli").order_of(&names), Some(vec![2, 0, 1]));
     assert_eq!(task("rte").order_of(&names), None);
+    let names = ["POSITIVE", "NEGATIVE"].map(String::from);
+    assert_eq!(task("sst-2").order_of(&names), Some(vec![1, 0]));
 }
 
 #[test]

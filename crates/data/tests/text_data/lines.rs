@@ -70,7 +70,8 @@ fn a_line_from_a_windows_file_leaves_the_utf_8_around_it_alone() {
 #[test]
 fn what_is_not_text_is_refused_with_its_cause() {
     assert_refused(read(b"PK\x03\x04\x14\0"), &["a.txt", "zip"]);
-    assert_refused(read(b"\x1F\x8B\x08\0"), &["gunzip"]);
+    assert_refused(read(b"\x1F\x8B\x08\0"), &["gzip", "cut short"]);
+    assert_refused(read(b"\xFD7zXZ\0"), &["unxz"]);
     assert_refused(read(b"\x89PNG\r\n\x1A\n\0\0\0\rIHDR"), &["not a text file"]);
     let damaged = b"ok\n\xC3\xA9\xC3\xA9 \xC3\n";
     assert_refused(read(damaged), &["line 2", "damaged UTF-8"]);

@@ -2,8 +2,10 @@
 
 mod corpus;
 mod glue;
+mod glue_exports;
 mod hub;
 mod lines;
+mod packed;
 mod ratings;
 mod references;
 mod sampling;
@@ -18,7 +20,9 @@ use tempfile::TempDir;
 fn folder_of(files: &[(&str, impl AsRef<[u8]>)]) -> TempDir {
     let folder = tempfile::tempdir().unwrap();
     for (name, content) in files {
-        std::fs::write(folder.path().join(name), content).unwrap();
+        let path = folder.path().join(name);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, content).unwrap();
     }
     folder
 }
@@ -28,6 +32,13 @@ fn saved(name: &str, content: impl AsRef<[u8]>) -> (TempDir, PathBuf) {
     let folder = folder_of(&[(name, content)]);
     let path = folder.path().join(name);
     (folder, path)
+}
+
+/// A parquet file that Hugging Face's `datasets` 5.2 wrote.
+fn export(name: &str) -> PathBuf {
+    burnmark_core::testing::repository()
+        .join("crates/data/tests/text_data/exports")
+        .join(name)
 }
 
 /// `text`, which Windows-1252 must be able to hold, as editors and spreadsheets save it.

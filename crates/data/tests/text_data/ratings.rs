@@ -79,6 +79,17 @@ fn files_as_people_save_them_give_the_clean_result() {
         table("TIMESTAMP,movie,rating,MOVIEID,USERID\n", |u, i, m, d| {
             format!("{m}.{d:02}e9,\"A \"\"B\"\",\nthe\", 4, {i}.0, \"{u}\"")
         }),
+        table(
+            "item_id:token\tuser_id:token\ttimestamp:float\n",
+            |u, i, m, d| format!("{i}\t{u}\t{m}{d:02}"),
+        ),
+        table(",user_id,anime_id,rating,timestamp\n", |u, i, m, d| {
+            format!("0,{u},{i},3,{m}{d:02}")
+        }),
+        table("", |u, i, m, d| {
+            format!(r#"{{"user": {u}, "asin": "B{i}", "time": {m}{d:02}}}"#)
+        }),
+        dated(|m, d| format!("2001-{m:02}-{d:02} 10:00:00.000 +00:00")),
         dated(|m, d| format!("2001-{m:02}-{d:02}")),
         dated(|m, d| format!("2001-{m:02}-{d:02}T10:00:00+02:00")),
         dated(|m, d| format!("2001/{m}/{d} 23:59:59.5 UTC")),
@@ -120,6 +131,41 @@ fn without_timestamps_the_last_row_is_held_out_with_a_warning() {
     let ratings = load(table("user,item\n", |u, i, _, _| format!("{u},{i}"))).unwrap();
     assert_eq!(held_out(&ratings), [3, 4]);
     assert!(ratings.warnings()[0].message.contains("no timestamps"));
+}
+
+#[test]
+fn book_crossing_and_lists_of_items_read_as_their_pairs() {
+    let lists = "1 10 20 30 40 50\n2 30 60 10 70\n3 20 80\n";
+    let pairs = |write: fn(&str, &str) -> String| -> String {
+        let rows = lists.lines().filter_map(|line| line.split_once(' '));
+        rows.flat_map(|(user, items)| items.split(' ').map(move |item| write(user, item)))
+            .collect()
+    };
+    let expected = fingerprint(pairs(|user, item| format!("{user},{item}\n")));
+    let books = pairs(|user, item| format!("\"{user}\";\"0{item}X\";\"0\"\n"));
+    assert_eq!(
+        fingerprint(format!("\"User-ID\";\"ISBN\";\"Book-Rating\"\n{books}")),
+        expected
+    );
+    let folder = folder_of(&[("train.txt", lists), ("test.txt", "1 80\n")]);
+    let ratings = Ratings::load(folder.path(), 2).unwrap();
+    assert_eq!(ratings.describe().fingerprint, expected);
+    assert!(
+        ratings.warnings()[0]
+            .message
+            .contains("test.txt is not read")
+    );
+}
+
+#[test]
+fn an_unknown_header_is_not_taken_for_a_title() {
+    for header in [
+        "Film,Benutzer,Note,Zeit\n",
+        "user_id,song_id,album_id,time\n",
+    ] {
+        let rows = table(header, |u, i, m, d| format!("{i},{u},3,{m}{d:02}"));
+        assert_refused(load(rows), &["line 1", "which column is the user"]);
+    }
 }
 
 #[test]

@@ -1,4 +1,4 @@
-use crate::{assert_refused, folder_of, saved, tokenizer_of, ways_to_save};
+use crate::{assert_refused, export, folder_of, saved, tokenizer_of, ways_to_save};
 use burnmark_core::{Result, random::Seed};
 use burnmark_data::{
     squad::{Decoding, Files, Predictions, Set, SpanLogits, Version, WindowSettings, Windows},
@@ -89,6 +89,42 @@ fn saved_files_read_as_the_clean_one() {
         let set = read(bytes).unwrap();
         assert_eq!(set.paragraphs, clean.paragraphs, "{way}");
         assert_eq!(set.questions, clean.questions, "{way}");
+    }
+}
+
+#[test]
+fn rows_of_one_question_read_as_the_nested_file() {
+    let context = " Zoë’s café";
+    let clean = read(document(context, &[answered(1, "café", 7), impossible(2)])).unwrap();
+    let row = |id, text: &[&str], starts: Value| {
+        let answers = json!({"text": text, "answer_start": starts});
+        json!({"id": id, "context": context, "question": "q", "answers": answers})
+    };
+    let rows = [row(1, &["café"], json!(["7"])), row(2, &[], json!([]))];
+    for content in [
+        format!("{}\n{}\n", rows[0], rows[1]).into_bytes(),
+        json!(rows).to_string().into(),
+        json!({"version": "0.1.0", "data": rows}).to_string().into(),
+        std::fs::read(export("squad.parquet")).unwrap(),
+    ] {
+        let set = read(content).unwrap();
+        assert_eq!(
+            (set.version, &set.paragraphs),
+            (Version::V2, &clean.paragraphs)
+        );
+        assert_eq!(set.questions, clean.questions);
+    }
+    assert_refused(read(r#"{"context": "a"}"#), &["no `question`"]);
+}
+
+#[test]
+fn withheld_answers_are_not_taken_for_unanswerable_questions() {
+    for answers in [json!([]), json!([{"text": "", "answer_start": -1}])] {
+        let question = json!({"question": "q", "answers": answers});
+        let text = document("a", &[question.clone(), question]);
+        let set = read(text.replacen('{', r#"{"version": "v2.0","#, 1)).unwrap();
+        assert!(set.questions.iter().all(|it| it.answers.is_none()));
+        assert_eq!(set.questions[1].id, "question-2");
     }
 }
 

@@ -1,22 +1,22 @@
 //! BERT's WordPiece tokenizer, on the `tokenizers` crate, and the sequences that it makes.
 
+mod settings;
+
 use crate::{
     hub::Source,
     json,
     text::{self, Lines, MIB},
 };
 use burnmark_core::{Error, Result, files};
-use serde::{Deserialize, Serialize};
+use settings::Settings;
 use std::{ops::Range, path::Path};
 use tokenizers::{
-    AddedToken, ModelWrapper, NormalizerWrapper, models::wordpiece::WordPiece,
-    normalizers::BertNormalizer, pre_tokenizers::bert::BertPreTokenizer,
-    processors::bert::BertProcessing,
+    AddedToken, ModelWrapper, models::wordpiece::WordPiece, normalizers::BertNormalizer,
+    pre_tokenizers::bert::BertPreTokenizer, processors::bert::BertProcessing,
 };
 
 const FILE_LIMIT: u64 = 256 * MIB;
 const SPECIAL_TOKENS: [&str; 5] = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"];
-const SETTINGS_FILE: &str = "tokenizer_config.json";
 
 /// One input of the encoder, without padding: `[CLS] first [SEP]`, and perhaps `second [SEP]`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,15 +24,6 @@ pub struct Sequence {
     pub ids: Vec<u32>,
     /// How many ids belong to segment 0, which ends with the first `[SEP]`.
     pub first_segment: usize,
-}
-
-/// The part of `tokenizer_config.json` that decides how `vocab.txt` is applied.
-#[derive(Default, Deserialize, Serialize)]
-#[serde(default)]
-struct Settings {
-    do_lower_case: Option<bool>,
-    strip_accents: Option<bool>,
-    tokenize_chinese_chars: Option<bool>,
 }
 
 #[derive(Clone)]
@@ -43,22 +34,21 @@ pub struct Tokenizer {
 }
 
 impl Tokenizer {
-    /// Reads `tokenizer.json`, or else `vocab.txt`.
+    /// Reads `tokenizer.json`, or else `vocab.txt`, with the settings and added tokens beside it.
     pub fn load(source: &Source) -> Result<Self> {
         if let Some(path) = source.optional_file("tokenizer.json")? {
             let (text, _) = text::read(&path, FILE_LIMIT)?;
             let inner = json::parse(&path, &text, "a tokenizer")?;
-            return Self::new(inner).map_err(|cause| Error::input(&path, cause));
+            let settings = Settings::read(source, true)?;
+            let tokenizer = settings.apply(inner).and_then(Self::new);
+            return tokenizer.map_err(|cause| Error::input(&path, cause));
         }
         let Some(path) = source.optional_file("vocab.txt")? else {
             let mut error = source.lacks("tokenizer.json or vocab.txt");
             error.message += ", or name another with --tokenizer";
             return Err(error);
         };
-        let settings = match source.optional_file(SETTINGS_FILE)? {
-            Some(path) => json::parse(&path, &text::read(&path, FILE_LIMIT)?.0, "settings")?,
-            None => Settings::default(),
-        };
+        let settings = Settings::read(source, false)?;
         // A token's id is its line, so blank lines count.
         let mut lines = Lines::open(&path, FILE_LIMIT)?;
         let mut tokens = Vec::new();
@@ -81,14 +71,9 @@ impl Tokenizer {
 
     fn from_tokens(tokens: Vec<String>, settings: &Settings) -> tokenizers::Result<Self> {
         // Google's checkpoints come without settings, but only a cased vocabulary has such words.
-        let is_capitalised = |token: &String| token.starts_with(|c: char| c.is_ascii_uppercase());
+        let is_capitalised = |token: &String| token.starts_with(char::is_uppercase);
         let cased = tokens.iter().filter(|t| is_capitalised(t)).count() > tokens.len() / 100;
-        let normalizer = BertNormalizer::new(
-            true,
-            settings.tokenize_chinese_chars.unwrap_or(true),
-            settings.strip_accents,
-            settings.do_lower_case.unwrap_or(!cased),
-        );
+        let normalizer = BertNormalizer::new(true, true, None, !cased);
         let vocabulary: tokenizers::models::bpe::Vocab = tokens.into_iter().zip(0..).collect();
         let known = SPECIAL_TOKENS
             .into_iter()
@@ -99,7 +84,7 @@ impl Tokenizer {
         inner.with_pre_tokenizer(Some(BertPreTokenizer));
         inner.add_special_tokens(special)?;
 
-        let mut tokenizer = Self::new(inner)?;
+        let mut tokenizer = Self::new(settings.apply(inner)?)?;
         // Unused here; other programs that load the saved file need it.
         tokenizer
             .inner
@@ -131,15 +116,7 @@ impl Tokenizer {
 
     /// Writes the files from which `transformers` builds the same tokenizer.
     pub fn save(&self, folder: &Path) -> Result<()> {
-        let settings = match self.inner.get_normalizer() {
-            Some(NormalizerWrapper::BertNormalizer(normalizer)) => Settings {
-                do_lower_case: Some(normalizer.lowercase),
-                strip_accents: normalizer.strip_accents,
-                tokenize_chinese_chars: Some(normalizer.handle_chinese_chars),
-            },
-            _ => Settings::default(),
-        };
-        json::write(&folder.join(SETTINGS_FILE), &settings)?;
+        Settings::write(&self.inner, folder)?;
         let text = self.inner.to_string(false).map_err(failed)?;
         files::write_atomically(&folder.join("tokenizer.json"), text.as_bytes())
     }

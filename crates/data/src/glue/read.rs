@@ -1,0 +1,232 @@
+//! Reading one file of a task.
+
+use super::{
+    Example, Split, Task,
+    columns::{Columns, column},
+    labels::{self, Label},
+};
+use crate::{
+    packed,
+    split_files::split_and_ending,
+    table::{Quotes, Row, Separator, Table, plain_name},
+    text::{GIB, file_name, quoted},
+};
+use burnmark_core::{Error, Result, record::Warning};
+use std::path::Path;
+
+/// MNLI's training file, the largest, is 0.4 GiB.
+const FILE_LIMIT: u64 = 2 * GIB;
+/// Between tabs a quote may be an ordinary character, which only the rows can show.
+const WAYS: [(Separator, Quotes); 3] = [
+    (Separator::Tab, Quotes::Ordinary),
+    (Separator::Comma, Quotes::Doubled),
+    (Separator::Semicolon, Quotes::Doubled),
+];
+
+pub(super) fn read(task: Task, path: &Path) -> Result<Split> {
+    let path = &packed::single_file(path)?;
+    let mut table = Table::open(path, FILE_LIMIT)?;
+    let head = table.head(WAYS);
+    let Some(top) = head.first() else {
+        return Err(Error::input(path, "the file is empty; fetch it again"));
+    };
+    let (columns, first) = find_columns(task, &head).map_err(|it| table.error(top.number, it))?;
+    if let Some(other) = columns.better_task(first).filter(|_| columns.has_header) {
+        let cause =
+            format!("these are the columns of {other}, not of {task}; say which with --task");
+        return Err(table.error(first.number, cause));
+    }
+    // `transformers` and the published models take QQP's official files with their CSV quotes.
+    let is_official = !columns.has_header || column(first, "qid1").is_some();
+    table.begin_with_any_quotes(first, columns.has_header, task.name == "QQP" && is_official)?;
+
+    let mut found = Found {
+        may_be_labels: Vec::from_iter(columns.others().filter(|_| columns.label.is_none())),
+        ..Found::default()
+    };
+    let mut row = Row::default();
+    while table.read(&mut row)? {
+        let added = found.add(task, &columns, &row);
+        added.map_err(|cause| table.error(row.number, cause))?;
+    }
+    if found.examples.is_empty() {
+        let cause = "there are no examples below the header; fetch the file again";
+        return Err(Error::input(path, cause));
+    }
+
+    let mut warnings = Vec::from_iter(table.warning());
+    let mut warn = |message: String, remedy: &str| {
+        warnings.push(Warning::new(
+            format!("{}: {message}", file_name(path)),
+            remedy,
+        ));
+    };
+    if first.number > top.number {
+        let message = format!("the text above line {} was taken for a title", first.number);
+        warn(
+            message,
+            "remove it, or move any examples in it below the header",
+        );
+    }
+    if let Some(line) = found.empty_texts.first() {
+        let count = found.empty_texts.len();
+        let message = format!("examples with an empty text: {count}, the first on line {line}");
+        warn(message, "they are kept; fill them in or remove them");
+    }
+    if let Some(line) = found.merged_rows.first() {
+        let message = format!("a text on line {line} holds what looks like further rows");
+        warn(
+            message,
+            "a program may have paired stray quotes; use the original file",
+        );
+    }
+    let is_named_so =
+        |&at: &usize| columns.label.is_none() && plain_name(first.get(at)).contains("label");
+    if let Some(at) = columns
+        .others()
+        .find(is_named_so)
+        .or(found.may_be_labels.first().copied())
+    {
+        let message = format!(
+            "the column {} is not read, so there is no score",
+            quoted(first.get(at))
+        );
+        warn(message, "if it holds the labels, call it `label`");
+    }
+    // Hugging Face's exports of GLUE have `idx`.
+    if found.has_numbered && column(first, "idx").is_none() {
+        let message = format!(
+            "the labels 0, 1 and so on were taken for {}, as on Hugging Face",
+            task.words.join(", ")
+        );
+        warn(message, "if their order is another, write their names");
+    }
+    if let Some((line, text)) = found
+        .withheld
+        .first()
+        .filter(|_| found.withheld.len() < found.examples.len())
+    {
+        // Where there are two classes, -1 may well be one of them.
+        if task.outputs() < 3 {
+            return Err(table.error(*line, labels::unknown(task, text)));
+        }
+        let count = found.withheld.len();
+        let message =
+            format!("examples without a label, left out: {count}, the first on line {line}");
+        warn(message, "label or remove them");
+        found.examples.retain(|example| example.label.is_some());
+    }
+    Ok(Split {
+        name: split_and_ending(path).0,
+        examples: found.examples,
+        warnings,
+    })
+}
+
+/// The columns, and their header or else the first row.
+fn find_columns(task: Task, head: &[Row]) -> Result<(Columns, &Row), String> {
+    let as_row = |row: &Row| {
+        let columns = Columns::by_position(task, row);
+        Found::default().add(task, &columns, row).map(|()| columns)
+    };
+    // A title has no tabs between words, so a header is not sought below a row of data.
+    let is_row =
+        |row: &Row| row.separator == Separator::Tab && row.len() > 1 && as_row(row).is_ok();
+    let mut above_rows = head.iter().take_while(|row| !is_row(row));
+    if let Some(found) = above_rows.find_map(|row| Some((Columns::from_header(task, row)?, row))) {
+        return Ok(found);
+    }
+    let top = &head[0];
+    let wanted = format!(
+        "a header must name {} and {}",
+        task.text_names().join(", "),
+        task.label.0
+    );
+    if top.separator == Separator::Tab && top.len() > 1 {
+        return as_row(top)
+            .map(|it| (it, top))
+            .map_err(|cause| format!("{cause} ({wanted})"));
+    }
+    let names = quoted(&Vec::from_iter(top.iter()).join(", "));
+    Err(format!(
+        "found {names}, and for {task} {wanted}; name the columns so, or check --task"
+    ))
+}
+
+/// The examples so far, and what there is to say about them.
+#[derive(Default)]
+struct Found {
+    examples: Vec<Example>,
+    /// By line.
+    empty_texts: Vec<u64>,
+    merged_rows: Vec<u64>,
+    withheld: Vec<(u64, String)>,
+    has_numbered: bool,
+    /// In a file without labels, the columns whose every value could be one.
+    may_be_labels: Vec<usize>,
+}
+
+impl Found {
+    fn add(&mut self, task: Task, columns: &Columns, row: &Row) -> Result<(), String> {
+        let (used, found, width) = (row.len(), row.len_with_padding(), columns.width);
+        if used > width {
+            return Err(format!(
+                "{used} fields where {width} were expected; check --task, \
+                 and that no text holds the separator"
+            ));
+        }
+        let needed = columns
+            .texts
+            .iter()
+            .chain(&columns.label)
+            .chain(&columns.index);
+        if row.separator == Separator::Tab && needed.max().is_some_and(|&last| last >= found) {
+            return Err(format!(
+                "{found} of the {width} tab-separated fields of {task}; complete or remove the \
+                 row, or check --task"
+            ));
+        }
+        let cell = columns.label.map(|at| row.get(at));
+        let label = match cell.map(|cell| Label::read(task, cell)).transpose()? {
+            None => None,
+            Some(Label::Known(label)) => Some(label),
+            Some(Label::Numbered(label)) if columns.has_header => {
+                self.has_numbered = true;
+                Some(label)
+            }
+            Some(Label::Numbered(_)) => {
+                return Err(labels::unknown(task, cell.unwrap_or_default()));
+            }
+            Some(Label::Withheld) => {
+                self.withheld
+                    .push((row.number, cell.unwrap_or_default().into()));
+                None
+            }
+        };
+        self.may_be_labels
+            .retain(|&at| Label::read(task, row.get(at)).is_ok());
+        // A line end is a space to the tokenizer, and the fingerprint is not to tell them apart.
+        let texts = Vec::from_iter(
+            columns
+                .texts
+                .iter()
+                .map(|&at| row.get(at).replace('\n', " ")),
+        );
+        if texts.iter().any(String::is_empty) {
+            self.empty_texts.push(row.number);
+        }
+        if (row.iter()).any(|cell| cell.contains('\n') && cell.contains('\t')) {
+            self.merged_rows.push(row.number);
+        }
+        let place = self.examples.len();
+        let index = columns
+            .index
+            .map_or_else(|| place.to_string(), |at| row.get(at).into());
+        self.examples.push(Example {
+            index,
+            texts,
+            label,
+        });
+        Ok(())
+    }
+}
