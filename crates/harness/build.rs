@@ -1,32 +1,13 @@
-//! Notes our commit and where Burn came from, for the record's environment.
+//! Notes where Burn came from, for the record's environment.
 
-use std::{env, fs, path::Path, process::Command};
+use std::fs;
 
 fn main() {
-    println!("cargo::rerun-if-env-changed=BURNMARK_COMMIT");
-    if let Some(commit) = env::var("BURNMARK_COMMIT").ok().or_else(commit) {
-        println!("cargo::rustc-env=BUILT_COMMIT={commit}");
-    }
     println!("cargo::rerun-if-changed=../../Cargo.lock");
     if let Some((version, source)) = locked_burn() {
         println!("cargo::rustc-env=BUILT_BURN_VERSION={version}");
         println!("cargo::rustc-env=BUILT_BURN_SOURCE={source}");
     }
-}
-
-fn git(arguments: &[&str]) -> Option<String> {
-    let output = Command::new("git").args(arguments).output().ok()?;
-    let text = String::from_utf8(output.stdout).ok()?;
-    output.status.success().then(|| text.trim().to_string())
-}
-
-fn commit() -> Option<String> {
-    // The reflog grows whenever HEAD moves, whichever branch it is on.
-    let reflog = git(&["rev-parse", "--git-path", "logs/HEAD"])?;
-    if Path::new(&reflog).exists() {
-        println!("cargo::rerun-if-changed={reflog}");
-    }
-    git(&["rev-parse", "--short=12", "HEAD"])
 }
 
 /// Burn's version, and its source without any address.

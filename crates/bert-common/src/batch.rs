@@ -1,12 +1,13 @@
 //! Sequences padded into batches, on the host.
 
 use crate::BertFlags;
-use burn::tensor::{Device, TensorData};
 use burnmark_core::timing::Work;
 use burnmark_data::tokenizer::Sequence;
-use burnmark_harness::{Run, training::Mode};
-use burnmark_models::bert::{Config, Input};
-use burnmark_ops::parameters::Arrays;
+use burnmark_harness::{
+    Run,
+    training::{Batch, Input, Mode},
+};
+use burnmark_models::bert::{self, Config};
 use serde::Serialize;
 
 /// Each length is a shape that a GPU compiles and tunes kernels for, so there are few.
@@ -56,91 +57,48 @@ impl Padding {
         }
     }
 
-    pub fn apply<'a>(self, sequences: impl Iterator<Item = &'a Sequence> + Clone) -> Tokens {
+    /// The arrays `ids` and `segments`, padded on the right, and the real tokens' `lengths`.
+    pub fn batch<'a>(self, sequences: impl Iterator<Item = &'a Sequence> + Clone) -> Batch {
         let needed = sequences.clone().map(|sequence| sequence.ids.len()).max();
         let length = needed
             .unwrap_or(1)
             .next_multiple_of(self.step)
             .min(self.longest);
-        let mut tokens = Tokens {
-            length,
-            ..Tokens::default()
-        };
+        let (mut ids, mut segments, mut lengths) = (Vec::new(), Vec::new(), Vec::new());
         for sequence in sequences {
-            let (real, end) = (sequence.ids.len(), tokens.ids.len() + length);
+            let (real, end) = (sequence.ids.len(), ids.len() + length);
             let is_second = |position| self.has_segments && position >= sequence.first_segment;
-            tokens.ids.extend(sequence.ids.iter().map(|&id| id as i32));
-            tokens
-                .segments
-                .extend((0..real).map(|position| i32::from(is_second(position))));
+            ids.extend(sequence.ids.iter().map(|&id| id as i32));
+            segments.extend((0..real).map(|position| i32::from(is_second(position))));
             // Attention ignores padding, so its id is of no consequence; BERT's `[PAD]` is 0.
-            tokens.ids.resize(end, 0);
-            tokens.segments.resize(end, 0);
-            tokens.lengths.push(real as i32);
+            ids.resize(end, 0);
+            segments.resize(end, 0);
+            lengths.push(real as i32);
         }
-        tokens
+        let rows = lengths.len();
+        Batch::default()
+            .with("ids", ids, [rows, length])
+            .with("segments", segments, [rows, length])
+            .with("lengths", lengths, [rows])
     }
 }
 
-/// Rows of ids, padded on the right.
-#[derive(Clone, Debug, Default)]
-pub struct Tokens {
-    ids: Vec<i32>,
-    segments: Vec<i32>,
-    /// The real tokens of each row.
-    lengths: Vec<i32>,
-    length: usize,
+/// The model's input, from a batch of [`Padding::batch`].
+pub fn tokens(input: &Input) -> bert::Input {
+    bert::Input::on_device(
+        input.ints("ids"),
+        input.ints("segments"),
+        input.ints("lengths"),
+    )
 }
 
-impl Tokens {
-    /// Sequences, real tokens, and the operations of a forward pass over all positions.
-    pub fn work(&self, config: &Config) -> Work {
-        let rows = self.lengths.len();
-        Work::new(rows as u64, [rows, self.length])
-            .with_flops(rows as f64 * config.forward_flops(self.length))
-            .with_count("tokens", self.lengths.iter().map(|&real| real as u64).sum())
-    }
-
-    pub fn select(&self, rows: &[usize]) -> Self {
-        Self {
-            ids: select_rows(&self.ids, self.length, rows),
-            segments: select_rows(&self.segments, self.length, rows),
-            lengths: select_rows(&self.lengths, 1, rows),
-            length: self.length,
-        }
-    }
-
-    pub fn upload(&self, device: &Device) -> Input {
-        Input::new(
-            &self.ids,
-            &self.segments,
-            &self.lengths,
-            self.length,
-            device,
-        )
-    }
-
-    /// As the twins read them.
-    pub fn arrays(&self) -> Arrays {
-        let shape = [self.lengths.len(), self.length];
-        Arrays::from([
-            ("ids".into(), TensorData::new(self.ids.clone(), shape)),
-            (
-                "segments".into(),
-                TensorData::new(self.segments.clone(), shape),
-            ),
-            (
-                "lengths".into(),
-                TensorData::new(self.lengths.clone(), [shape[0]]),
-            ),
-        ])
-    }
-}
-
-/// Some rows of a matrix that is `width` wide.
-pub fn select_rows(values: &[i32], width: usize, rows: &[usize]) -> Vec<i32> {
-    let row = |row: &usize| &values[row * width..][..width];
-    rows.iter().flat_map(row).copied().collect()
+/// Sequences, real tokens, and the operations of a forward pass over all positions.
+pub(crate) fn work(batch: &Batch, config: &Config) -> Work {
+    let (rows, length) = (batch.rows(), batch.shape("ids")[1]);
+    let real = batch.values::<i32>("lengths").iter().map(|&it| it as u64);
+    Work::new(rows as u64, [rows, length])
+        .with_flops(rows as f64 * config.forward_flops(length))
+        .with_count("tokens", real.sum())
 }
 
 /// What the model should answer for one sequence.
@@ -152,50 +110,23 @@ pub enum Target {
     Span([u32; 2]),
 }
 
-#[derive(Clone, Debug)]
-pub struct Batch {
-    pub tokens: Tokens,
-    /// One for each row, all of one kind; or none, in evaluation, which scores on the host.
-    pub targets: Vec<Target>,
-}
-
-impl Batch {
-    pub fn select(&self, rows: &[usize]) -> Self {
-        Self {
-            tokens: self.tokens.select(rows),
-            targets: rows
-                .iter()
-                .filter_map(|&row| self.targets.get(row).copied())
-                .collect(),
-        }
-    }
-
-    /// The targets as columns: `labels`, which are whole numbers but for scores, or `starts` and `ends`.
-    pub fn target_arrays(&self) -> Arrays {
-        let (mut classes, mut scores, mut starts, mut ends) = (vec![], vec![], vec![], vec![]);
-        for target in &self.targets {
-            match *target {
-                Target::Class(class) => classes.push(class as i32),
-                Target::Score(score) => scores.push(score),
-                Target::Span([start, end]) => {
-                    starts.push(start as i32);
-                    ends.push(end as i32);
-                }
+/// Adds targets of one kind: `labels`, which are whole numbers but for scores, or `starts` and `ends`.
+pub(crate) fn with_targets(batch: Batch, targets: impl Iterator<Item = Target>) -> Batch {
+    let (mut classes, mut scores, mut starts, mut ends) = (vec![], vec![], vec![], vec![]);
+    for target in targets {
+        match target {
+            Target::Class(class) => classes.push(class as i32),
+            Target::Score(score) => scores.push(score),
+            Target::Span([start, end]) => {
+                starts.push(start as i32);
+                ends.push(end as i32);
             }
         }
-        let shape = [self.targets.len()];
-        let columns = match self.targets.first() {
-            None => vec![],
-            Some(Target::Class(_)) => vec![("labels", TensorData::new(classes, shape))],
-            Some(Target::Score(_)) => vec![("labels", TensorData::new(scores, shape))],
-            Some(Target::Span(_)) => vec![
-                ("starts", TensorData::new(starts, shape)),
-                ("ends", TensorData::new(ends, shape)),
-            ],
-        };
-        columns
-            .into_iter()
-            .map(|(name, array)| (name.into(), array))
-            .collect()
+    }
+    match [classes.len(), scores.len(), starts.len()] {
+        [0, 0, 0] => batch,
+        [0, 0, rows] => (batch.with("starts", starts, [rows])).with("ends", ends, [rows]),
+        [0, rows, _] => batch.with("labels", scores, [rows]),
+        [rows, ..] => batch.with("labels", classes, [rows]),
     }
 }

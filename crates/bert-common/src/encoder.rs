@@ -41,6 +41,8 @@ impl Encoder {
         let (config, source) = locate(&name, "model", flags, training, run)?;
         let config = flags.dropout.into_iter().fold(config, Config::with_dropout);
         run.set_setting("dropout", config.hidden_dropout);
+        let widest = flags.seq_length * config.intermediate_size.max(config.hidden_size);
+        training.require_widest_tensor(widest as f64, run)?;
         training.require_memory(footprint(&config, flags.seq_length), run)?;
         let tokenizer = match other.filter(|_| source.is_none()) {
             Some(other) => other.tokenizer.clone(),

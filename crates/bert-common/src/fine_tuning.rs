@@ -1,46 +1,38 @@
-//! An encoder and a data set, as the harness trains and scores them.
+//! A task's examples, as the harness trains an encoder on them and scores it.
 
-use crate::{Batch, BertFlags, Dataset, Encoder, Padding, Split, Target};
-use burn::tensor::{DType, Device, Int, Tensor};
-use burnmark_core::{
-    Result,
-    random::Seed,
-    record::{self, Metrics},
-    timing::Work,
+use crate::{
+    batch::{Padding, with_targets},
+    dataset::{Dataset, Split},
+    encoder::Encoder,
+    flags::BertFlags,
 };
+use burn::module::Module;
+use burnmark_core::{Result, random::Seed, record};
 use burnmark_data::tokenizer::Sequence;
 use burnmark_harness::{
     Run,
-    training::{BatchIterator, Batches, Decay, Mode, Predictor, Scores, Training, Workload},
+    training::{self, Batch, Batches, Decay, Evaluation, Mode, Parts, Scores, Stream, Training},
 };
-use burnmark_models::bert::{self, Bert, Head};
-use burnmark_ops::{Ops, optimizer::OptimizerConfig, parameters::Arrays};
+use burnmark_models::bert::Bert;
+use burnmark_ops::optimizer::OptimizerConfig;
 use rand::seq::SliceRandom;
-use serde_json::json;
-use std::{borrow::Borrow, cmp::Reverse, convert::identity, path::Path};
+use std::{borrow::Borrow, cmp::Reverse, path::Path};
 
 pub struct FineTuning<S> {
     pub encoder: Encoder,
     pub data: Dataset<S>,
-    padding: Padding,
-    optimizer: OptimizerConfig,
+    pub(crate) padding: Padding,
+    pub(crate) optimizer: OptimizerConfig,
     mode: Mode,
     batch_size: usize,
     seed: Seed,
 }
 
-/// A batch on the device.
-pub struct Input {
-    pub tokens: bert::Input,
-    targets: Targets,
-}
-
-enum Targets {
-    None,
-    Classes(Tensor<1, Int>),
-    Scores(Tensor<1>),
-    Spans(Box<[Tensor<1, Int>; 2]>),
-}
+/// A row of outputs for each sequence.
+pub(crate) type Rows = Vec<Vec<f32>>;
+/// Runs a model over batches, and hands on the logits of each.
+pub(crate) type Pass<'a> =
+    &'a mut dyn FnMut(&mut dyn Iterator<Item = Batch>, &mut dyn FnMut(&[f32])) -> Result<f64>;
 
 impl<S: Split> FineTuning<S> {
     pub fn new(
@@ -61,27 +53,57 @@ impl<S: Split> FineTuning<S> {
         }
     }
 
-    /// A row of outputs for each sequence, in their order. `wrap` makes the workload's own batch.
-    pub fn predict<W: Workload>(
+    pub fn parts(&self) -> Parts<'_, Bert> {
+        Parts::new(&self.encoder, self, self, self.optimizer).with_decay(Decay::Linear)
+    }
+
+    /// The training batches at `positions`, each with the indices of its examples.
+    pub fn indexed_batches(
         &self,
+        epoch: u64,
+        positions: Batches,
+    ) -> impl Iterator<Item = (Vec<usize>, Batch)> {
+        self.indices(epoch, positions).map(|indices| {
+            let examples = indices.iter().map(|&index| &self.data.train[index]);
+            let tokens = self.padding.batch(examples.clone().map(|it| &it.0));
+            let batch = with_targets(tokens, examples.map(|it| it.1));
+            (indices, batch)
+        })
+    }
+
+    pub(crate) fn indices(
+        &self,
+        epoch: u64,
+        positions: Batches,
+    ) -> impl Iterator<Item = Vec<usize>> + use<S> {
+        let mut order = Vec::from_iter(0..self.data.train.len());
+        order.shuffle(&mut self.seed.named("epoch").at(epoch).generator());
+        positions.map(move |positions| order[positions].to_vec())
+    }
+
+    /// The outputs of `model`, which `encoder` built, for each sequence in their order.
+    pub fn outputs<M: Module>(
+        &self,
+        (encoder, model): (&Encoder, &Bert),
         sequences: &[impl Borrow<Sequence>],
-        predictor: &mut Predictor<'_, '_, W>,
-        wrap: impl Fn(Batch) -> W::Batch,
-    ) -> Result<Vec<Vec<f32>>> {
+        evaluation: &mut Evaluation<M>,
+    ) -> Result<Rows> {
+        self.rows(sequences, &mut |batches, consume| {
+            evaluation.predict_with(encoder, model, batches.map(Ok), |_, it| consume(&it[0]))
+        })
+    }
+
+    pub(crate) fn rows(&self, sequences: &[impl Borrow<Sequence>], pass: Pass) -> Result<Rows> {
         // Like lengths share a batch, which then needs little padding. The longest come first, so
         // that too little memory shows at once.
         let sequence = |&index: &usize| -> &Sequence { sequences[index].borrow() };
         let mut order: Vec<usize> = (0..sequences.len()).collect();
         order.sort_by_key(|index| Reverse(sequence(index).ids.len()));
-        let batches = order.chunks(self.batch_size).map(|indices| {
-            Ok(wrap(Batch {
-                tokens: self.padding.apply(indices.iter().map(sequence)),
-                targets: Vec::new(),
-            }))
-        });
-        let mut rows = vec![Vec::new(); sequences.len()];
         let mut places = order.chunks(self.batch_size);
-        predictor.predict(batches, |_, outputs| {
+        let mut batches =
+            (places.clone()).map(|indices| self.padding.batch(indices.iter().map(sequence)));
+        let mut rows = vec![Vec::new(); sequences.len()];
+        pass(&mut batches, &mut |outputs| {
             let indices = places.next().expect("batches come back in order");
             for (&index, row) in indices
                 .iter()
@@ -93,182 +115,77 @@ impl<S: Split> FineTuning<S> {
         Ok(rows)
     }
 
-    /// [`Workload::evaluate`], for any workload that is built on this one.
-    pub fn score<W: Workload>(
+    /// Scores the split `name` by the `outputs` for its sequences. `eval` also writes them.
+    pub fn score_with(
         &self,
         name: &str,
-        predictor: &mut Predictor<'_, '_, W>,
-        wrap: impl Fn(Batch) -> W::Batch,
+        folder: &Path,
+        outputs: impl FnOnce(&[Sequence]) -> Result<Rows>,
     ) -> Result<Scores> {
         let split = self.data.splits.iter().find(|split| split.name() == name);
         let split = split.expect("the harness asks only for our splits");
-        let outputs = self.predict(split.sequences(), predictor, wrap)?;
+        let outputs = outputs(split.sequences())?;
         if self.mode == Mode::Eval && split.is_written() {
-            split.write(&outputs, predictor.run.folder())?;
+            split.write(&outputs, folder)?;
         }
         Ok(split.score(&outputs))
     }
 
-    /// [`Workload::finish`], for any workload that is built on this one.
-    pub fn write_predictions<W: Workload>(
+    /// Writes the predictions that scoring has not.
+    pub fn write_with(
         &self,
-        predictor: &mut Predictor<'_, '_, W>,
-        wrap: impl Fn(Batch) -> W::Batch,
+        folder: &Path,
+        mut outputs: impl FnMut(&[Sequence]) -> Result<Rows>,
     ) -> Result<()> {
         let is_done = |split: &S| self.mode == Mode::Eval && split.is_scored();
-        for split in self
+        let mut wanted = self
             .data
             .splits
             .iter()
-            .filter(|split| split.is_written() && !is_done(split))
-        {
-            let outputs = self.predict(split.sequences(), predictor, &wrap)?;
-            split.write(&outputs, predictor.run.folder())?;
-        }
-        Ok(())
-    }
-
-    /// [`Workload::train_batches`], each with the indices of its examples.
-    pub fn numbered_batches(
-        &self,
-        epoch: u64,
-        positions: Batches,
-    ) -> impl Iterator<Item = (Vec<usize>, Batch)> {
-        let mut order = Vec::from_iter(0..self.data.train.len());
-        order.shuffle(&mut self.seed.named("epoch").at(epoch).generator());
-        positions.map(move |positions| {
-            let indices = &order[positions];
-            let examples = indices.iter().map(|&index| &self.data.train[index]);
-            let batch = Batch {
-                tokens: (self.padding).apply(examples.clone().map(|(sequence, _)| sequence)),
-                targets: examples.map(|(_, target)| *target).collect(),
-            };
-            (indices.to_vec(), batch)
-        })
+            .filter(|it| it.is_written() && !is_done(it));
+        wanted.try_for_each(|split| split.write(&outputs(split.sequences())?, folder))
     }
 }
 
-impl<S: Split> Workload for FineTuning<S> {
-    type Model = Bert;
-    type Batch = Batch;
-    type Input = Input;
-
-    const UNIT: &'static str = "sequences";
-
+impl<S: Split> training::Source<Bert> for FineTuning<S> {
     fn data(&self) -> record::Data {
         self.data.description.clone()
     }
 
-    fn model(&self, device: &Device) -> Result<Bert> {
-        self.encoder.build(device)
-    }
-
-    fn optimizer(&self) -> OptimizerConfig {
-        self.optimizer
-    }
-
-    fn decay(&self) -> Decay {
-        Decay::Linear
-    }
-
-    fn train_examples(&self) -> usize {
+    fn examples(&self) -> usize {
         self.data.train.len()
     }
 
-    fn train_batches(&self, epoch: u64, positions: Batches) -> Result<BatchIterator<'_, Batch>> {
-        let batches = self.numbered_batches(epoch, positions);
-        Ok(Box::new(batches.map(|(_, batch)| Ok(batch))))
+    fn batches(&self, epoch: u64, positions: Batches) -> Result<Stream<'_, Bert>> {
+        Ok(training::stream(
+            self.indexed_batches(epoch, positions).map(|it| Ok(it.1)),
+        ))
     }
+}
 
-    fn work(&self, batch: &Batch) -> Work {
-        batch.tokens.work(&self.encoder.config)
-    }
-
-    fn select(&self, batch: &Batch, rows: &[usize]) -> Batch {
-        batch.select(rows)
-    }
-
-    fn upload(&self, batch: &Batch, device: &Device) -> Input {
-        let mut arrays = batch.target_arrays();
-        let mut column = |name| {
-            arrays
-                .remove(name)
-                .expect("a column of this kind of target")
-        };
-        let whole = |array| Tensor::from_data(array, (device, DType::I32));
-        Input {
-            tokens: batch.tokens.upload(device),
-            targets: match batch.targets.first() {
-                None => Targets::None,
-                Some(Target::Class(_)) => Targets::Classes(whole(column("labels"))),
-                Some(Target::Score(_)) => {
-                    Targets::Scores(Tensor::from_data(column("labels"), (device, DType::F32)))
-                }
-                Some(Target::Span(_)) => {
-                    Targets::Spans(Box::new(["starts", "ends"].map(column).map(whole)))
-                }
-            },
-        }
-    }
-
-    /// Under the span head, a row is the start logits and then the end logits.
-    fn forward(&self, model: &Bert, input: &Input, ops: &Ops) -> Tensor<2> {
-        match self.encoder.head {
-            Head::Span => Tensor::cat(model.span(ops, &input.tokens).into(), 1),
-            _ => model.classify(ops, &input.tokens),
-        }
-    }
-
-    fn loss(&self, outputs: Tensor<2>, input: &Input, ops: &Ops) -> Tensor<1> {
-        let [rows, length] = input.tokens.shape();
-        match &input.targets {
-            Targets::None => Tensor::zeros([1], &outputs.device()),
-            Targets::Classes(classes) => ops.cross_entropy(outputs, classes.clone(), 0.0),
-            Targets::Scores(scores) => (outputs.reshape([rows]) - scores.clone()).square().mean(),
-            Targets::Spans(ends) => {
-                // The mean of the start's loss and the end's, as one over twice the rows.
-                let positions = Tensor::stack::<2>(ends.to_vec(), 1).reshape([2 * rows]);
-                ops.cross_entropy(outputs.reshape([2 * rows, length]), positions, 0.0)
-            }
-        }
-    }
-
+impl<S: Split> training::Scorer<Bert> for FineTuning<S> {
     fn splits(&self) -> Vec<String> {
         let scored = self.data.splits.iter().filter(|split| split.is_scored());
         scored.map(|split| split.name().to_owned()).collect()
     }
 
-    fn evaluate(&self, name: &str, predictor: &mut Predictor<'_, '_, Self>) -> Result<Scores> {
-        self.score(name, predictor, identity)
+    fn score(&self, name: &str, evaluation: &mut Evaluation<Bert>) -> Result<Scores> {
+        let (model, folder) = (
+            (&self.encoder, evaluation.model),
+            evaluation.run.folder().to_owned(),
+        );
+        self.score_with(name, &folder, |it| self.outputs(model, it, evaluation))
     }
 
-    fn main_metric(&self) -> &'static str {
-        self.data.main_metrics[0]
+    fn main_metrics(&self) -> Vec<&'static str> {
+        self.data.main_metrics.into()
     }
 
-    fn merit(&self, metrics: &Metrics) -> Option<f64> {
-        self.data
-            .main_metrics
-            .iter()
-            .map(|&name| *metrics.get(name)?)
-            .sum()
-    }
-
-    fn save_best(&self, model: &Bert, folder: &Path) -> Result<()> {
-        self.encoder.save(model, folder)
-    }
-
-    fn finish(&self, predictor: &mut Predictor<'_, '_, Self>) -> Result<()> {
-        self.write_predictions(predictor, identity)
-    }
-
-    fn export_config(&self) -> serde_json::Value {
-        json!({"bert": self.encoder.config, "head": self.encoder.head})
-    }
-
-    fn export_batch(&self, batch: &Batch) -> Arrays {
-        let mut arrays = batch.tokens.arrays();
-        arrays.extend(batch.target_arrays());
-        arrays
+    fn finish(&self, evaluation: &mut Evaluation<Bert>) -> Result<()> {
+        let (model, folder) = (
+            (&self.encoder, evaluation.model),
+            evaluation.run.folder().to_owned(),
+        );
+        self.write_with(&folder, |it| self.outputs(model, it, evaluation))
     }
 }

@@ -3,11 +3,14 @@
 use crate::{BertFlags, Dataset, Encoder, Needs, Split, Target};
 use burnmark_core::{
     Error, Result,
+    metrics::Metric,
     record::{self, Warning},
+    terminal,
 };
 use burnmark_data::{
     fingerprint::Fingerprint,
     glue::{self, Files, Task},
+    packed::unpacked,
     tokenizer::Sequence,
 };
 use burnmark_harness::{
@@ -18,6 +21,15 @@ use burnmark_models::bert::Head;
 use serde::Serialize;
 use std::{collections::BTreeMap, path::Path};
 
+/// Of all nine tasks.
+pub const METRICS: [Metric; 6] = [
+    Metric::correlation("mcc"),
+    Metric::correlation("pearson"),
+    Metric::correlation("spearman"),
+    Metric::share("accuracy"),
+    Metric::share("f1"),
+    Metric::loss("loss"),
+];
 const DEFAULT_TASK: &str = "SST-2";
 const SYNTHETIC_EXAMPLES: usize = 4096;
 
@@ -38,7 +50,8 @@ pub struct GlueFlags {
 
 impl GlueFlags {
     pub fn resolve_task(&self, flags: &BertFlags, run: &mut Run) -> Task {
-        let path = (flags.training.data.as_ref()).and_then(|path| path.canonicalize().ok());
+        let path = flags.training.data.as_deref();
+        let path = path.and_then(|path| unpacked(path).ok()?.canonicalize().ok());
         let mut names = path.iter().flat_map(|path| path.iter().rev().take(2));
         let task = (self.task)
             .or_else(|| names.find_map(|name| name.to_str()?.parse().ok()))
@@ -102,11 +115,8 @@ impl Split for GlueSplit {
         let path = self
             .split
             .write_submission(self.task, &self.logits(outputs), folder)?;
-        eprintln!(
-            "wrote the predictions for {} to {}",
-            self.name(),
-            path.display()
-        );
+        let (name, path) = (self.name(), path.display());
+        terminal::tell(format_args!("wrote the predictions for {name} to {path}"));
         Ok(())
     }
 }
@@ -136,7 +146,7 @@ pub fn load(
         ));
     }
     let mut texts = match &flags.training.data {
-        Some(path) => read(task, path, own, needs, run)?,
+        Some(path) => read(task, &unpacked(path)?, own, needs, run)?,
         None if own.predict => return Err(Error::usage("--predict needs test files; give --data")),
         None => {
             let [train, dev] = needs.synthetic_counts(SYNTHETIC_EXAMPLES, length, training, run)?;

@@ -86,3 +86,9 @@ pub fn cache_folder() -> PathBuf {
     let base = base.or_else(|| Some(std::env::home_dir()?.join(".cache")));
     base.unwrap_or_else(std::env::temp_dir).join("burnmark")
 }
+
+/// The folder that `BURNMARK_KERNEL_CACHE` names, if it does.
+pub fn named_kernel_cache() -> Option<PathBuf> {
+    let named = std::env::var_os("BURNMARK_KERNEL_CACHE").filter(|path| !path.is_empty());
+    named.map(PathBuf::from)
+}

@@ -12,6 +12,7 @@ pub mod nvidia;
 pub mod random;
 pub mod record;
 pub mod step_table;
+pub mod terminal;
 #[doc(hidden)]
 pub mod testing;
 pub mod timing;

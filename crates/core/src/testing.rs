@@ -7,6 +7,8 @@ use crate::{
 };
 use std::{
     ffi::OsStr,
+    fs::File,
+    io::Write,
     path::{Path, PathBuf},
     process::{Command, Output},
 };
@@ -19,9 +21,29 @@ pub fn real_data(relative: &str) -> Option<PathBuf> {
     if path.is_none() {
         let missing = format!("BURNMARK_DATA holds no {relative}; see docs/data.md");
         assert!(std::env::var_os("CI").is_none(), "{missing}");
-        eprintln!("skipped: {missing}");
+        skip(&missing);
     }
     path
+}
+
+/// Tells scripts/test.sh that the calling test will return without running.
+pub fn skip(reason: &str) {
+    let executable = std::env::current_exe().expect("a test has an executable");
+    let executable = executable.file_name().unwrap_or_default().to_string_lossy();
+    let suite = executable.split('-').next().unwrap_or_default();
+    let line = format!(
+        "{suite}::{}: {reason}\n",
+        std::thread::current().name().unwrap_or("?")
+    );
+    match std::env::var_os("BURNMARK_SKIPPED") {
+        Some(list) => File::options()
+            .append(true)
+            .open(list)
+            .and_then(|mut it| it.write_all(line.as_bytes())),
+        // Unlike `eprintln`, this is not hidden when the test passes.
+        None => std::io::stderr().write_all(format!("skipped {line}").as_bytes()),
+    }
+    .expect("the skip is noted");
 }
 
 /// The twins' interpreter, which scripts/test.sh installs.
@@ -65,14 +87,24 @@ pub fn twin(script: &str, export: &Path) -> Command {
 /// Holds outputs, loss, gradients and the weights after three updates to the PyTorch twin's,
 /// for `stock` and `tuned` on `backend`.
 pub fn assert_parity(binary: &str, flags: &str, backend: &str, script: &str) {
-    for implementation in ["stock", "tuned"] {
-        let folder = tempfile::tempdir().expect("a temporary folder");
-        let mut export = workload(binary, flags);
+    let folder = tempfile::tempdir().expect("a temporary folder");
+    let [stock, tuned] = ["stock", "tuned"].map(|implementation| {
+        let (mut export, path) = (workload(binary, flags), folder.path().join(implementation));
         export.args(["--backend", backend, "--implementation", implementation]);
-        export.args(["--export-updates", "3", "--export"]);
-        succeed(export.arg(folder.path()));
-        succeed(twin(script, folder.path()).arg("--parity"));
-    }
+        succeed(
+            export
+                .args(["--export-updates", "3", "--export"])
+                .arg(&path),
+        );
+        path
+    });
+    // Starting PyTorch takes longer than either comparison.
+    succeed(
+        twin(script, &stock)
+            .arg("--from")
+            .arg(tuned)
+            .arg("--parity"),
+    );
 }
 
 /// A folder with one recording stand-in under the names of the CUDA driver, NVTX and NVML.
@@ -116,7 +148,11 @@ impl TraceSpan {
 
 /// Whether a workload was built with the `mpi` feature. Tests of ranks are skipped without it.
 pub fn has_mpi(binary: &str) -> bool {
-    succeed(Command::new(binary).arg("--version")).contains("MPI")
+    let has_it = succeed(Command::new(binary).arg("--version")).contains("MPI");
+    if !has_it {
+        skip("this build has no MPI");
+    }
+    has_it
 }
 
 /// `command` on several ranks of this host, which talk through shared memory alone.

@@ -1,15 +1,15 @@
 //! A binary's life: parse, open the device, run, and leave a record and an exit code.
 
 use crate::{
-    Run,
     command_line::{self, Parsed, Rejection, settings},
-    devices::{self, Opened},
-    ranks::{self, Placement, ranks},
-    run::Ledger,
+    devices::{self, KernelCache, Opened},
+    ranks::{self, Placement, Ranks},
+    recorder::Recorder,
+    run::Run,
     summary,
 };
-use burnmark_core::{Error, ErrorKind, Result};
-use burnmark_ops::{parameters::device_failure, runtime};
+use burnmark_core::{About, Error, ErrorKind, Result, record::Record, terminal};
+use burnmark_ops::parameters::device_failure;
 use clap::Parser;
 use serde::Serialize;
 use std::{
@@ -18,140 +18,171 @@ use std::{
     panic::{self, AssertUnwindSafe},
     process::ExitCode,
     sync::Mutex,
+    thread,
 };
 
 /// Burn's graphs are walked and dropped recursively.
 const STACK_BYTES: usize = 64 << 20;
 
+/// A workload's own code, given its flags.
+type Body<F> = fn(F, &mut Run) -> Result<()>;
+
 /// Runs `workload` with its own flags `F`, beside the flags that every binary has.
-pub fn main<F: Parser + Serialize + Send>(workload: fn(F, &mut Run) -> Result<()>) -> ExitCode {
-    silence_panics();
-    if std::env::var_os("XDG_RUNTIME_DIR").is_none() {
-        // Without a desktop, the Mesa layer that this turns off prints a false error at each look
-        // for adapters.
-        // SAFETY: this is the first thing that a binary does, so no other thread exists yet.
-        unsafe { std::env::set_var("NODEVICE_SELECT", "1") };
-    }
-    main_with(std::env::args_os(), workload).into()
+/// It must be the first thing that the program does.
+pub fn main_as<F: Parser + Serialize + Send>(about: About, workload: Body<F>) -> ExitCode {
+    as_process(Some(about), workload)
+}
+
+/// [`main_as`], for a workload that does not say who it is.
+pub fn main<F: Parser + Serialize + Send>(workload: Body<F>) -> ExitCode {
+    as_process(None, workload)
 }
 
 /// [`main`] for given arguments, the first of which is the program's name. Returns the exit code.
 pub fn main_with<F: Parser + Serialize + Send>(
     arguments: impl IntoIterator<Item = impl Into<OsString>>,
-    workload: fn(F, &mut Run) -> Result<()>,
+    workload: Body<F>,
+) -> u8 {
+    let arguments = arguments.into_iter().map(Into::into).collect();
+    exit_code(arguments, None, workload)
+}
+
+fn as_process<F: Parser + Serialize + Send>(about: Option<About>, workload: Body<F>) -> ExitCode {
+    silence_panics();
+    // SAFETY: this is the first thing that a binary does, so no other thread exists yet.
+    unsafe { devices::prepare_environment() };
+    exit_code(std::env::args_os().collect(), about, workload).into()
+}
+
+fn exit_code<F: Parser + Serialize + Send>(
+    arguments: Vec<OsString>,
+    about: Option<About>,
+    workload: Body<F>,
 ) -> u8 {
     let joined = ranks::join();
-    let result = match command_line::parse(arguments.into_iter().map(Into::into).collect()) {
-        Ok(parsed) => joined.and_then(|()| without_panics(|| start(parsed, workload))),
+    let ranks = joined.clone().unwrap_or_else(|_| Ranks::alone());
+    let result = match command_line::parse(arguments) {
+        Ok(parsed) => {
+            joined.and_then(|_| without_panics(|| start(parsed, about, &ranks, workload)))
+        }
         Err(Rejection::Config(error)) => Err(error),
         Err(Rejection::Clap(error)) => {
-            if ranks().is_first() {
+            if ranks.is_first() {
                 error.print().ok();
             }
-            ranks().leave(Ok(()), report).ok();
+            ranks.leave(Ok(()), report).ok();
             return error.exit_code() as u8;
         }
     };
-    let result = ranks().leave(result, report);
+    let result = ranks.leave(result, report);
     result.map_or_else(|error| error.kind.exit_code(), |()| 0)
 }
 
 fn report(error: &Error) {
-    let label = if error.kind == ErrorKind::Interrupted {
-        ""
-    } else {
-        "error: "
-    };
-    eprintln!("{label}{error}");
+    match error.kind {
+        ErrorKind::Interrupted => terminal::tell(error),
+        _ => terminal::tell(format_args!("error: {error}")),
+    }
 }
 
 fn start<F: Parser + Serialize + Send>(
     mut parsed: Parsed<F>,
-    workload: fn(F, &mut Run) -> Result<()>,
+    about: Option<About>,
+    ranks: &Ranks,
+    workload: Body<F>,
 ) -> Result<()> {
+    let mut record = Record {
+        workload: parsed.workload.clone(),
+        about,
+        ..Record::default()
+    };
     if let Some(shell) = parsed.common.completions {
-        let mut script = Vec::new();
-        clap_complete::generate(
-            shell,
-            &mut command_line::command::<F>(),
-            parsed.workload,
-            &mut script,
-        );
-        return print(&String::from_utf8_lossy(&script));
+        let (mut script, mut command) = (Vec::new(), command_line::command::<F>());
+        clap_complete::generate(shell, &mut command, parsed.workload, &mut script);
+        return print(&String::from_utf8_lossy(&script), ranks);
     }
-    let placement = Placement::find()?;
+    if parsed.common.describe {
+        return print(&format!("{:#}\n", serde_json::json!(record.about())), ranks);
+    }
+    let placement = Placement::find(ranks)?;
     if !parsed.given.contains("threads") {
         parsed.common.threads = placement.threads();
     }
-    // The run itself takes one of the pool's threads, so that parallel loops wake one thread less.
-    let threads = parsed.common.threads;
-    let pool = rayon::ThreadPoolBuilder::new()
-        .num_threads(threads)
-        .stack_size(STACK_BYTES)
-        .build();
-    let pool = pool.map_err(|cause| {
-        Error::usage(format!(
-            "cannot start {threads} threads ({cause}); lower --threads"
-        ))
-    })?;
-    pool.install(|| execute(parsed, &placement, workload))
+    record.settings = settings::of(&parsed.common)?;
+    record.settings.extend(settings::of(&parsed.own)?);
+    in_pool(parsed.common.threads, || {
+        execute(parsed, record, ranks, &placement, workload)
+    })
 }
 
-fn execute<F: Serialize>(
+/// The run itself takes one of the pool's threads, so that parallel loops wake one thread less.
+fn in_pool(threads: usize, body: impl FnOnce() -> Result<()> + Send) -> Result<()> {
+    let mut handles = Vec::new();
+    let builder = rayon::ThreadPoolBuilder::new().num_threads(threads);
+    let pool = builder.spawn_handler(|worker| {
+        let thread = thread::Builder::new().stack_size(STACK_BYTES);
+        thread.spawn(|| worker.run()).map(|it| handles.push(it))
+    });
+    let result = match pool.build() {
+        Ok(pool) => without_panics(|| pool.install(body)),
+        Err(cause) => Err(Error::usage(format!(
+            "cannot start {threads} threads ({cause}); lower --threads"
+        ))),
+    };
+    // A thread that has looked for GPUs runs Mesa's EGL destructors as it ends. Were the process
+    // to exit meanwhile, both would free the same memory.
+    handles.into_iter().for_each(|handle| drop(handle.join()));
+    result
+}
+
+fn execute<F>(
     parsed: Parsed<F>,
+    record: Record,
+    ranks: &Ranks,
     placement: &Placement,
-    workload: fn(F, &mut Run) -> Result<()>,
+    workload: Body<F>,
 ) -> Result<()> {
-    let Parsed {
-        workload: name,
-        common,
-        own,
-        given,
-    } = parsed;
-    let untuned = devices::is_untuned();
-    let cache_existed = runtime::use_kernel_cache(untuned);
+    let common = &parsed.common;
+    let cache = KernelCache::open(common.compile_only)?;
     if common.list_devices {
-        return print(&devices::listing(common.json, common.peaks));
+        return print(&devices::listing(common.json, common.peaks), ranks);
     }
-    let mut settings = settings::of(&common);
-    settings.extend(settings::of(&own));
-    // Of the workloads, those that train a model have this setting.
-    if ranks().are_several() && !settings.contains_key("compress") {
-        return Err(Error::usage(format!(
-            "{name} trains no model, so it runs as one process; leave out mpirun"
-        )));
+    if !record.about().trains {
+        ranks.require_alone(&record.workload)?;
     }
-    let mut ledger = Ledger::open(&name, &common, settings)?;
+    let mut recorder = Recorder::open(record, common, ranks)?;
     let result = without_panics(|| {
-        ranks().wait_for_all()?;
+        ranks.wait_for_all()?;
         let (opened, gpus) =
             Opened::for_rank(common.backend, common.device, placement.local_index)?;
-        let mut run = Run::start(&mut ledger, &common, given, opened)?;
-        run.note_kernel_cache(cache_existed, untuned);
+        let mut run = Run::start(&mut recorder, common, parsed.given, opened, &cache, ranks)?;
+        if common.compile_only && run.ops().on_cpu() {
+            return Ok(());
+        }
         for warning in placement.warnings(common.threads, gpus) {
             run.warn(warning);
         }
-        workload(own, &mut run)?;
+        workload(parsed.own, &mut run)?;
         run.conclude()?;
-        ranks().wait_for_all()
+        ranks.wait_for_all()
     });
-    let mut result = ledger.close(result);
-    if common.is_traced() && common.export.is_none() {
-        result = result.and_then(|()| ledger.merge_traces());
-    }
-    if common.export.is_some() {
+    let mut result = recorder.close(result);
+    if !common.leaves_record() {
         return result;
     }
+    if common.is_traced() {
+        result = result.and_then(|()| recorder.merge_traces(ranks));
+    }
     if common.json {
-        print(&ledger.record.to_json())?;
+        print(&recorder.record.to_json(), ranks)?;
     } else if result.is_ok() {
-        print(&summary::render(&ledger.record, &ledger.folder))?;
+        print(&summary::render(&recorder.record, &recorder.folder), ranks)?;
     }
     result
 }
 
-fn print(text: &str) -> Result<()> {
-    if !ranks().is_first() {
+fn print(text: &str, ranks: &Ranks) -> Result<()> {
+    if !ranks.is_first() {
         return Ok(());
     }
     match io::stdout().write_all(text.as_bytes()) {

@@ -1,28 +1,23 @@
 //! What every benchmark binary shares: flags, devices, timing, checks, checkpoints and the record.
 //!
-//! A binary calls [`main`], sets up its data and model, and hands the work over:
-//! [`Run::measure`] and [`Run::check`] for "time this", or [`training::Training::run`] for "train
-//! this". It never reads a clock, synchronises or writes a record itself.
+//! A binary calls [`main_as`], sets up its data and model, and hands the work over:
+//! [`Run::measure`] and [`Run::check`] for "time this", or [`training::Training::run_parts`] for
+//! "train this". It never reads a clock, synchronises or writes a record itself.
 
 mod command_line;
 mod devices;
 mod entry;
-mod export;
-mod feed;
-mod interrupt;
-mod measure;
-mod progress;
 mod ranks;
+mod recorder;
 mod run;
 mod summary;
+mod timer;
 pub mod training;
 
 pub use command_line::{defaults, values};
 pub use devices::Backend;
-pub use entry::{main, main_with};
-pub use feed::Delivery;
-pub use measure::Output;
-pub use run::Run;
+pub use entry::{main, main_as, main_with};
+pub use run::{Delivery, Output, Run};
 
 /// glibc hands each large freed block back to the kernel, so a step would fault all its tensors in
 /// afresh. `stock` runs on this allocator too.

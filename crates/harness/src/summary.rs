@@ -1,7 +1,12 @@
 //! The summary that a run prints: its record, for people.
 
-use burnmark_core::record::{
-    Check, CheckStatus, Data, Evaluation, Measurement, Metrics, RankFigures, Record, Target,
+use burnmark_core::{
+    record::{
+        Check, CheckStatus, Counts, Data, Evaluation, Measurement, Metrics, OperatorTime,
+        RankFigures, Record, Target,
+    },
+    terminal,
+    units::{self, count, figure},
 };
 use std::path::Path;
 
@@ -15,7 +20,7 @@ pub(crate) fn render(record: &Record, folder: &Path) -> String {
     let model = record.model.as_ref();
     add(
         "model",
-        model.map(|model| format!("{}, {} parameters", model.name, grouped(model.parameters))),
+        model.map(|model| format!("{}, {} parameters", model.name, count(model.parameters))),
     );
     add("tuned", tuned_operators(record));
     for measurement in &record.measurements {
@@ -45,7 +50,11 @@ pub(crate) fn render(record: &Record, folder: &Path) -> String {
     let lines = rows
         .iter()
         .map(|(label, text)| format!("  {label:<width$}  {text}\n"));
-    heading(record) + &lines.collect::<String>()
+    let profiles = record
+        .measurements
+        .iter()
+        .map(|it| profile(it, &record.operator_profile));
+    terminal::printable(&(heading(record) + &lines.chain(profiles).collect::<String>()))
 }
 
 fn heading(record: &Record) -> String {
@@ -78,33 +87,23 @@ fn data(data: &Data) -> String {
         (data.eval_examples, "evaluation examples"),
         (Some(data.skipped), "left out"),
     ];
-    let counts = counts.into_iter().filter_map(|(count, label)| {
-        count
-            .filter(|&count| count > 0)
-            .map(|count| format!(", {} {label}", grouped(count)))
+    let counts = counts.into_iter().filter_map(|(number, label)| {
+        let number = number.filter(|&number| number > 0)?;
+        Some(format!(", {} {label}", count(number)))
     });
     data.source.clone() + &counts.collect::<String>()
 }
 
 fn tuned_operators(record: &Record) -> Option<String> {
-    let names = record
-        .tuned_operators
-        .iter()
-        .map(|operator| match operator.measured {
-            true => operator.name.clone(),
-            false => format!("{} (unmeasured on a GPU)", operator.name),
-        });
-    Some(names.collect::<Vec<_>>().join(", ")).filter(|names| !names.is_empty())
+    let names = Vec::from_iter(record.tuned_operators.iter().map(|it| it.name.as_str()));
+    (!names.is_empty()).then(|| names.join(", "))
 }
 
 fn measurement_lines(measurement: &Measurement) -> Vec<String> {
     let Some(throughput) = measurement.throughput else {
         return vec!["no step was timed".into()];
     };
-    let mut rates = vec![match measurement.unit.as_str() {
-        "flop" => flops(throughput),
-        unit => format!("{} {unit}/s", figure(throughput)),
-    }];
+    let mut rates = vec![units::rate(throughput, &measurement.unit)];
     let slowed = measurement
         .wall_throughput
         .filter(|wall| *wall < 0.99 * throughput);
@@ -113,13 +112,13 @@ fn measurement_lines(measurement: &Measurement) -> Vec<String> {
         measurement
             .rates
             .iter()
-            .map(|(name, &rate)| format!("{} {name}/s", figure(rate))),
+            .map(|(name, &rate)| units::rate(rate, name)),
     );
     rates.extend(
         measurement
             .flops_per_s
             .filter(|_| measurement.unit != "flop")
-            .map(flops),
+            .map(|rate| units::rate(rate, "flop")),
     );
     rates.extend(
         measurement
@@ -144,7 +143,7 @@ fn measurement_lines(measurement: &Measurement) -> Vec<String> {
         format!(
             "{} ms over {} steps",
             percentiles.join("  "),
-            grouped(it.count)
+            count(it.count)
         )
     });
     lines.push(
@@ -166,6 +165,7 @@ fn measurement_lines(measurement: &Measurement) -> Vec<String> {
             .collect();
         lines.push(format!("phases, largest first: {}", phases.join(", ")));
     }
+    lines.extend(measurement.counts.map(counts));
     if !measurement.last_losses.is_empty() {
         lines.push(format!(
             "last step: {}",
@@ -173,6 +173,59 @@ fn measurement_lines(measurement: &Measurement) -> Vec<String> {
         ));
     }
     lines
+}
+
+fn counts(counts: Counts) -> String {
+    let bytes = |number: u64| format!("{} bytes", count(number));
+    let parts = [
+        counts.launches.map(|it| format!("{} launches", count(it))),
+        counts.uploaded_bytes.map(|it| bytes(it) + " uploaded"),
+        counts.allocated_bytes.map(|it| bytes(it) + " allocated"),
+        counts.waits.map(|it| units::counted(it as usize, "wait")),
+    ];
+    format!(
+        "a step: {}",
+        Vec::from_iter(parts.into_iter().flatten()).join(", ")
+    )
+}
+
+/// A table of the measurement's operators, the slowest first, with its kernels under each.
+fn profile(measurement: &Measurement, all: &[OperatorTime]) -> String {
+    let mut rows = Vec::from_iter(all.iter().filter(|row| row.measurement == measurement.name));
+    rows.sort_by(|one, other| other.ms.total_cmp(&one.ms));
+    let total: f64 = rows.iter().map(|row| row.ms).sum();
+    let Some(slowest) = rows.iter().find(|row| row.name != "other").or(rows.first()) else {
+        return String::new();
+    };
+    let timed = (measurement.latency_ms.as_ref())
+        .map(|it| format!(", against {} when timed", units::milliseconds(it.mean)));
+    let mut table = format!(
+        "{} by operator: the slowest is {} ({}); all add up to {}{}\n",
+        measurement.name,
+        slowest.name,
+        slowest.phase,
+        units::milliseconds(total),
+        timed.unwrap_or_default(),
+    );
+    let line = |name: &str, phase: &str, calls: u64, ms: Option<f64>| {
+        format!(
+            "  {name:<36}{phase:<10}{calls:>6} ×{:>12}",
+            ms.map_or("".into(), units::milliseconds)
+        )
+    };
+    for row in rows {
+        let share = units::percent(row.ms / total);
+        table += &format!(
+            "{}{share:>7}\n",
+            line(&row.name, &row.phase, row.calls, Some(row.ms))
+        );
+        let mut kernels = Vec::from_iter(&row.kernels);
+        kernels.sort_by(|one, other| other.ms.unwrap_or(0.0).total_cmp(&one.ms.unwrap_or(0.0)));
+        for kernel in kernels {
+            table += &(line(&format!("  {}", kernel.name), "", kernel.calls, kernel.ms) + "\n");
+        }
+    }
+    table
 }
 
 fn rank_line((rank, figures): (usize, &RankFigures)) -> String {
@@ -184,7 +237,7 @@ fn rank_line((rank, figures): (usize, &RankFigures)) -> String {
     let traffic = (figures.communication_bytes > 0).then(|| {
         format!(
             "a step exchanges {} in {} ms, after a wait of {} ms",
-            bytes_in_words(each(figures.communication_bytes as f64)),
+            units::bytes(each(figures.communication_bytes as f64)),
             figure(each(1e3 * figures.communication_s)),
             figure(each(1e3 * figures.wait_s)),
         )
@@ -204,7 +257,7 @@ fn evaluation(evaluation: &Evaluation) -> String {
         "{} ({}, {} examples, epoch {})",
         metrics_in_words(&evaluation.metrics),
         evaluation.split,
-        grouped(evaluation.examples),
+        count(evaluation.examples),
         evaluation.epoch
     )
 }
@@ -237,7 +290,7 @@ fn memory(record: &Record) -> Option<String> {
         (record.memory.peak_device_bytes, "device"),
     ];
     let peaks = peaks.into_iter().filter_map(|(bytes, place)| {
-        bytes.map(|bytes| format!("{} on the {place}", bytes_in_words(bytes as f64)))
+        bytes.map(|bytes| format!("{} on the {place}", units::bytes(bytes as f64)))
     });
     Some(peaks.collect::<Vec<_>>().join(", ")).filter(|peaks| !peaks.is_empty())
 }
@@ -253,29 +306,4 @@ fn check(check: &Check) -> String {
         }
         _ => "SKIPPED: the answer was not checked".into(),
     }
-}
-
-pub(crate) fn flops(per_second: f64) -> String {
-    format!("{} GFLOP/s", figure(per_second / 1e9))
-}
-
-pub(crate) fn bytes_in_words(bytes: f64) -> String {
-    match bytes / f64::from(1 << 20) {
-        mebibytes if mebibytes < 1024.0 => format!("{} MiB", figure(mebibytes)),
-        mebibytes => format!("{} GiB", figure(mebibytes / 1024.0)),
-    }
-}
-
-/// At least three significant digits, down to thousandths.
-pub(crate) fn figure(value: f64) -> String {
-    match value {
-        100.0.. => grouped(value.round() as u64),
-        10.0.. => format!("{value:.1}"),
-        1.0.. => format!("{value:.2}"),
-        _ => format!("{value:.3}"),
-    }
-}
-
-fn grouped(count: u64) -> String {
-    indicatif::HumanCount(count).to_string()
 }

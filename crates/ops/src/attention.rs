@@ -1,7 +1,9 @@
 //! Multi-head self-attention over a padded batch.
 
+#[cfg(feature = "gpu")]
+use crate::gpu;
 use crate::{
-    Ops, gpu,
+    Ops,
     host::Values,
     tape::{Tape, input},
 };
@@ -57,9 +59,12 @@ fn merge(heads: Tensor<4>) -> Tensor<2> {
 impl Ops {
     /// Takes `[query, key, value]`, each [batch * length, width], and gives a tensor like them.
     pub fn attention(&self, inputs: [Tensor<2>; 3], options: &AttentionOptions) -> Tensor<2> {
+        let op = self.operator("attention");
+        let inputs = inputs.map(|it| op.input(it));
         if self.tuned_on_cpu("attention") {
-            return fused(inputs, options, self.next_mask(options.dropout));
+            return op.output(fused(inputs, options, self.next_mask(options.dropout)));
         }
+        #[cfg(feature = "gpu")]
         if inputs[0].is_autodiff() && self.tuned_on_gpu("attention") {
             let ([query, key, value], mask) = (inputs, self.next_mask(options.dropout));
             let weights = gpu::softmax::attention_weights(
@@ -67,7 +72,7 @@ impl Ops {
                 options.key_bias.clone(),
                 mask,
             );
-            return merge(weights.matmul(options.split(value)));
+            return op.output(merge(weights.matmul(options.split(value))));
         }
         if !inputs[0].is_autodiff() {
             // Burn's fused kernels take a mask but no bias, and have no dropout or backward pass.
@@ -76,12 +81,12 @@ impl Ops {
             let padding = options.bias_for_scores().lower_scalar(0.0);
             let mask = Some(padding.expand([batch, heads, length, length]));
             let context = module::attention(query, key, value, mask, None, Default::default());
-            return merge(context);
+            return op.output(merge(context));
         }
         let [query, key, value] = inputs;
         let probabilities = softmax(options.scores(query, key), 3);
         let weights = self.lowered(self.stock_dropout(probabilities, options.dropout));
-        merge(weights.matmul(options.split(value)))
+        op.output(merge(weights.matmul(options.split(value))))
     }
 }
 

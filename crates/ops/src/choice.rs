@@ -9,7 +9,7 @@ use burnmark_cpu::dropout::Mask;
 use serde::Serialize;
 use std::{
     cell::Cell,
-    collections::BTreeMap,
+    collections::BTreeSet,
     sync::{Arc, Mutex, PoisonError},
 };
 
@@ -68,8 +68,8 @@ pub struct Ops {
     precision: Precision,
     dropout: Option<Seed>,
     masks_drawn: Cell<u64>,
-    /// The tuned operators that ran, and whether each was measured on such a device. Clones share it.
-    swapped: Arc<Mutex<BTreeMap<&'static str, bool>>>,
+    /// The tuned operators that ran. Clones share it.
+    swapped: Arc<Mutex<BTreeSet<&'static str>>>,
 }
 
 impl Ops {
@@ -134,9 +134,10 @@ impl Ops {
 
     pub fn tuned_operators(&self) -> Vec<TunedOperator> {
         let swapped = self.swapped.lock().unwrap_or_else(PoisonError::into_inner);
-        let entry = |(name, &measured): (&&str, &bool)| TunedOperator {
+        let entry = |name: &&str| TunedOperator {
             name: name.to_string(),
-            measured,
+            // No run times an arm against Burn's.
+            measured: false,
         };
         swapped.iter().map(entry).collect()
     }
@@ -152,6 +153,7 @@ impl Ops {
     }
 
     /// Whether `operator` takes its arm for GPUs.
+    #[cfg(feature = "gpu")]
     pub(crate) fn tuned_on_gpu(&self, operator: &'static str) -> bool {
         !self.on_cpu() && self.swap_in(operator)
     }
@@ -160,9 +162,8 @@ impl Ops {
     pub(crate) fn swap_in(&self, operator: &'static str) -> bool {
         let tuned = self.implementation == Implementation::Tuned;
         if tuned {
-            // The GPU arms have been timed through CUDA and Vulkan, but not Metal (docs/backends.md).
             let mut swapped = self.swapped.lock().unwrap_or_else(PoisonError::into_inner);
-            swapped.insert(operator, self.on_cpu() || !cfg!(target_os = "macos"));
+            swapped.insert(operator);
         }
         tuned
     }

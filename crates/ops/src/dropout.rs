@@ -13,7 +13,9 @@ const VALUES_PER_TASK: usize = 1 << 15;
 
 impl Ops {
     pub fn dropout<const D: usize>(&self, x: Tensor<D>, probability: f64) -> Tensor<D> {
-        match self.next_mask(probability) {
+        let op = self.operator("dropout");
+        let x = op.input(x);
+        op.output(match self.next_mask(probability) {
             Some(mask) if self.tuned_on_cpu("dropout") => {
                 let tape = Tape::new([input(&x)]);
                 tape.finish(masked(Values::of(x), mask), move |gradient| {
@@ -21,7 +23,7 @@ impl Ops {
                 })
             }
             _ => self.stock_dropout(x, probability),
-        }
+        })
     }
 }
 

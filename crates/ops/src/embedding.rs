@@ -3,6 +3,7 @@
 use crate::{
     Ops,
     host::Values,
+    profile::Operator,
     tape::{Tape, input},
 };
 use burn::tensor::{Int, Tensor, module};
@@ -15,37 +16,56 @@ pub struct Lookup {
     pub ids: Tensor<1, Int>,
 }
 
+impl Lookup {
+    fn entering(self, op: &Operator) -> Self {
+        Self {
+            table: op.input(self.table),
+            ..self
+        }
+    }
+}
+
 impl Ops {
     /// [ids, width].
     pub fn embedding(&self, lookup: Lookup) -> Tensor<2> {
+        let op = self.operator("embedding");
+        let lookup = lookup.entering(&op);
         if self.tuned_on_cpu("embedding") {
-            return concatenated([lookup]);
+            return op.output(concatenated([lookup]));
         }
         let Lookup { table, ids } = lookup;
         let shape = [ids.dims()[0], table.dims()[1]];
+        #[cfg(feature = "gpu")]
         if self.tuned_on_gpu("embedding") {
             // Burn's embedding backward gives each column one thread, which walks through every
             // id. That of `gather` gives each element a thread, where the device has f32 atomics.
-            return table.gather(0, ids.unsqueeze_dim::<2>(1).expand(shape));
+            return op.output(table.gather(0, ids.unsqueeze_dim::<2>(1).expand(shape)));
         }
-        module::embedding(table, ids.unsqueeze()).reshape(shape)
+        op.output(module::embedding(table, ids.unsqueeze()).reshape(shape))
     }
 
     /// Two look-ups side by side.
     pub fn embedding_concatenation(&self, lookups: [Lookup; 2]) -> Tensor<2> {
+        let op = self.operator("embedding");
+        let lookups = lookups.map(|lookup| lookup.entering(&op));
         if self.tuned_on_cpu("embedding_concatenation") {
-            return concatenated(lookups);
+            return op.output(concatenated(lookups));
         }
-        Tensor::cat(lookups.map(|lookup| self.embedding(lookup)).into(), 1)
+        op.output(Tensor::cat(
+            lookups.map(|lookup| self.embedding(lookup)).into(),
+            1,
+        ))
     }
 
     /// The element-wise product of two look-ups.
     pub fn embedding_product(&self, lookups: [Lookup; 2]) -> Tensor<2> {
+        let op = self.operator("embedding");
+        let lookups = lookups.map(|lookup| lookup.entering(&op));
         if self.tuned_on_cpu("embedding_product") {
-            return multiplied(lookups);
+            return op.output(multiplied(lookups));
         }
         let [left, right] = lookups.map(|lookup| self.embedding(lookup));
-        left * right
+        op.output(left * right)
     }
 }
 

@@ -1,7 +1,9 @@
 //! A transformer's feed-forward block.
 
+#[cfg(feature = "gpu")]
+use crate::gpu;
 use crate::{
-    Ops, gpu,
+    Ops,
     host::Values,
     tape::{Tape, input},
 };
@@ -16,20 +18,24 @@ impl Ops {
         weights: [Tensor<2>; 2],
         biases: [Tensor<1>; 2],
     ) -> Tensor<2> {
+        let op = self.operator("feed_forward");
+        let x = op.input(x);
+        let (weights, biases) = (
+            weights.map(|it| op.input(it)),
+            biases.map(|it| op.input(it)),
+        );
         if self.tuned_on_cpu("feed_forward") {
-            return fused(x, weights, biases);
+            return op.output(fused(x, weights, biases));
         }
         let ([up, down], [up_bias, down_bias]) = (weights, biases);
-        let hidden = match self.tuned_on_gpu("feed_forward") {
-            true => gpu::linear::linear(
-                self.lowered(x),
-                up,
-                up_bias,
-                Some(gpu::linear::Activation::Gelu),
-            ),
-            false => gelu(self.linear(x, up, Some(up_bias))),
-        };
-        self.linear(hidden, down, Some(down_bias))
+        #[cfg(feature = "gpu")]
+        if self.tuned_on_gpu("feed_forward") {
+            let gelu = Some(gpu::linear::Activation::Gelu);
+            let hidden = gpu::linear::linear(self.lowered(x), up, up_bias, gelu);
+            return op.output(self.linear(hidden, down, Some(down_bias)));
+        }
+        let hidden = gelu(self.linear(x, up, Some(up_bias)));
+        op.output(self.linear(hidden, down, Some(down_bias)))
     }
 }
 

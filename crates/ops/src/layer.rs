@@ -1,20 +1,7 @@
 //! Marks where a layer ends, for `--trace-layers`.
 
-use crate::Ops;
-use burn::{
-    backend::{
-        Autodiff, Backend, Dispatch, Flex,
-        autodiff::{
-            checkpoint::{base::Checkpointer, strategy::CheckpointStrategy},
-            grads::Gradients,
-            ops::{self, Backward, OpsKind, unary},
-        },
-        backend_extension,
-        tensor::FloatTensor,
-    },
-    tensor::{Device, Tensor},
-};
-use burn_cubecl::CubeBackend;
+use crate::{Ops, watch::watch_gradient};
+use burn::tensor::Tensor;
 use burnmark_core::logs::timeline::{self, Boundary};
 use std::fmt::Display;
 
@@ -25,55 +12,15 @@ impl Ops {
         if !timeline::is_by_layer() {
             return output;
         }
-        let layer = Layer {
-            name: name.to_string(),
-            device: self.device().clone(),
+        let (name, device) = (name.to_string(), self.device().clone());
+        let reach = move |boundary| {
+            // A failure of the device shows when the step's result is read.
+            device.sync().ok();
+            timeline::boundary(boundary, &name);
         };
-        layer.reach(Boundary::ForwardEnded);
-        Tensor::from_dispatch(Dispatch::watch_gradient(output.into_dispatch(), layer))
-    }
-}
-
-#[derive(Clone, Debug)]
-struct Layer {
-    name: String,
-    device: Device,
-}
-
-impl Layer {
-    fn reach(&self, boundary: Boundary) {
-        // A failure of the device shows when the step's result is read.
-        self.device.sync().ok();
-        timeline::boundary(boundary, &self.name);
-    }
-}
-
-#[backend_extension(Cube, Flex, Fusion, Autodiff)]
-trait WatchGradient: Backend {
-    #[fusion(default)]
-    fn watch_gradient(output: FloatTensor<Self>, _layer: Layer) -> FloatTensor<Self> {
-        output
-    }
-}
-
-impl WatchGradient for Flex {}
-impl WatchGradient for CubeBackend {}
-
-impl<B: Backend, C: CheckpointStrategy> WatchGradient for Autodiff<B, C> {
-    fn watch_gradient(output: FloatTensor<Self>, layer: Layer) -> FloatTensor<Self> {
-        let step = Backward::<B, 1>::prepare::<C>(layer, [output.node()]);
-        match step.compute_bound().stateful() {
-            OpsKind::Tracked(step) => step.finish((), output.into_primitive()),
-            OpsKind::UnTracked(step) => step.finish(output.into_primitive()),
-        }
-    }
-}
-
-impl<B: Backend> Backward<B, 1> for Layer {
-    type State = ();
-
-    fn backward(self, step: ops::Ops<(), 1>, gradients: &mut Gradients, _: &mut Checkpointer) {
-        self.reach(Boundary::BackwardBegan);
-        unary::<B, _>(step.parents, step.node, gradients, |gradient| gradient);
+        reach(Boundary::ForwardEnded);
+        watch_gradient(output.clone(), output, move || {
+            reach(Boundary::BackwardBegan);
+        })
     }
 }

@@ -1,7 +1,9 @@
 //! Layer norm, together with the residual connection and dropout that come before it.
 
+#[cfg(feature = "gpu")]
+use crate::gpu;
 use crate::{
-    Ops, gpu,
+    Ops,
     host::Values,
     tape::{Tape, input},
 };
@@ -17,13 +19,22 @@ impl Ops {
         epsilon: f64,
         dropout: f64,
     ) -> Tensor<2> {
+        let op = self.operator("add_norm");
+        let [x, residual] = [x, residual].map(|it| op.input(it));
+        let [weight, bias] = [weight, bias].map(|it| op.input(it));
+        #[cfg(feature = "gpu")]
         if self.tuned_on_gpu("add_norm") {
             let (terms, mask) = ([x, residual.cast(DType::F32)], self.next_mask(dropout));
-            return gpu::add_norm::add_norm(terms, [weight, bias], epsilon as f32, mask);
+            return op.output(gpu::add_norm::add_norm(
+                terms,
+                [weight, bias],
+                epsilon as f32,
+                mask,
+            ));
         }
         if !self.tuned_on_cpu("add_norm") {
             let sum = self.stock_dropout(x, dropout).cast(DType::F32) + residual;
-            return module::layer_norm(sum, weight, Some(bias), epsilon);
+            return op.output(module::layer_norm(sum, weight, Some(bias), epsilon));
         }
         let tape = Tape::new([input(&x), input(&residual), input(&weight), input(&bias)]);
         let (shape, dropout) = (x.dims(), self.next_mask(dropout));
@@ -38,7 +49,7 @@ impl Ops {
             epsilon as f32,
             tape.wanted().contains(&true),
         );
-        tape.finish(Values::new(output, shape), move |gradient| {
+        op.output(tape.finish(Values::new(output, shape), move |gradient| {
             let weight = &weight;
             let kept = kept.expect("kept whenever a gradient is wanted");
             let found = AddNorm { weight, dropout }.backward(&kept, &gradient);
@@ -46,6 +57,6 @@ impl Ops {
             let x = (found.input).map_or_else(|| residual.clone(), |x| Values::new(x, shape));
             let [weight, bias] = [found.weight, found.bias].map(|it| Values::new(it, [shape[1]]));
             [x, residual, weight, bias].map(Some)
-        })
+        }))
     }
 }

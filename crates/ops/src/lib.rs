@@ -9,6 +9,7 @@ mod conv;
 mod dropout;
 mod embedding;
 mod feed_forward;
+#[cfg(feature = "gpu")]
 pub mod gpu;
 mod host;
 mod layer;
@@ -20,9 +21,13 @@ pub mod mandel;
 pub mod matmul;
 pub mod optimizer;
 pub mod parameters;
+#[doc(hidden)]
+pub mod profile;
+#[cfg(feature = "gpu")]
 pub mod runtime;
 mod tape;
 pub mod tensor_file;
+mod watch;
 
 pub use attention::AttentionOptions;
 pub use choice::{Implementation, Ops, Precision};

@@ -1,7 +1,9 @@
 //! Dense layers. Weights are [outputs, inputs], as in PyTorch.
 
+#[cfg(feature = "gpu")]
+use crate::gpu;
 use crate::{
-    Ops, gpu,
+    Ops,
     host::Values,
     tape::{Tape, input},
 };
@@ -16,11 +18,14 @@ impl Ops {
         weight: Tensor<2>,
         bias: Option<Tensor<1>>,
     ) -> Tensor<D> {
+        let op = self.operator("linear");
+        let (x, weight, bias) = (op.input(x), op.input(weight), bias.map(|it| op.input(it)));
         if self.tuned_on_cpu("linear") {
-            return fused(x, weight, bias, Activation::None);
+            return op.output(fused(x, weight, bias, Activation::None));
         }
+        #[cfg(feature = "gpu")]
         if let Some(bias) = bias.clone().filter(|_| self.tuned_on_gpu("linear")) {
-            return gpu::linear::linear(self.lowered(x), weight, bias, None);
+            return op.output(gpu::linear::linear(self.lowered(x), weight, bias, None));
         }
         let bias = bias.map(|bias| self.lowered(bias));
         let ([outputs, inputs], weight) = (weight.dims(), self.lowered(weight));
@@ -29,7 +34,7 @@ impl Ops {
             1 => weight.reshape([inputs, 1]),
             _ => weight.transpose(),
         };
-        module::linear(self.lowered(x), weight, bias)
+        op.output(module::linear(self.lowered(x), weight, bias))
     }
 
     /// [`Ops::linear`], then ReLU, then dropout.
@@ -40,17 +45,26 @@ impl Ops {
         bias: Option<Tensor<1>>,
         dropout: f64,
     ) -> Tensor<D> {
+        let op = self.operator("linear");
+        let (x, weight, bias) = (op.input(x), op.input(weight), bias.map(|it| op.input(it)));
         if self.tuned_on_cpu("linear_relu_dropout") {
-            return fused(x, weight, bias, Activation::Relu(self.next_mask(dropout)));
+            let relu = Activation::Relu(self.next_mask(dropout));
+            return op.output(fused(x, weight, bias, relu));
         }
+        #[cfg(feature = "gpu")]
         if let Some(bias) = bias
             .clone()
             .filter(|_| self.tuned_on_gpu("linear_relu_dropout"))
         {
             let relu = gpu::linear::Activation::Relu(self.next_mask(dropout));
-            return gpu::linear::linear(self.lowered(x), weight, bias, Some(relu));
+            return op.output(gpu::linear::linear(
+                self.lowered(x),
+                weight,
+                bias,
+                Some(relu),
+            ));
         }
-        self.stock_dropout(relu(self.linear(x, weight, bias)), dropout)
+        op.output(self.stock_dropout(relu(self.linear(x, weight, bias)), dropout))
     }
 }
 

@@ -21,9 +21,11 @@ impl Ops {
         bias: Tensor<1>,
         labels: Tensor<1, Int>,
     ) -> Tensor<1> {
+        let op = self.operator("linear_cross_entropy");
+        let (x, weight, bias) = (op.input(x), op.input(weight), op.input(bias));
         if !self.tuned_on_cpu("linear_cross_entropy") {
             let logs = log_softmax(self.linear(x, weight, Some(bias)).cast(DType::F32), 1);
-            return logs.gather(1, labels.unsqueeze_dim(1)).squeeze_dim(1).neg();
+            return op.output(logs.gather(1, labels.unsqueeze_dim(1)).squeeze_dim(1).neg());
         }
         let tape = Tape::new([input(&x), input(&weight), input(&bias)]);
         let ([rows, inputs], [outputs]) = (x.dims(), bias.dims());
@@ -36,7 +38,7 @@ impl Ops {
         // The logits become their own gradient, so there is only ever one matrix of this size.
         let mut slopes = layer.forward(&x, &weight, Some(&Values::of(bias)), Activation::None);
         let losses = losses_and_slopes(&mut slopes, outputs, &Values::of_ints(labels));
-        tape.finish(Values::new(losses, [rows]), move |gradient| {
+        op.output(tape.finish(Values::new(losses, [rows]), move |gradient| {
             // Each row's factor goes on the narrow side of the products.
             let scaled = |mut values: Vec<f32>| {
                 for (row, factor) in values.chunks_exact_mut(inputs).zip(gradient.iter()) {
@@ -57,6 +59,6 @@ impl Ops {
                 Values::new(sums.to_vec(), [outputs]),
             ]
             .map(Some)
-        })
+        }))
     }
 }

@@ -14,10 +14,12 @@ impl Ops {
         labels: Tensor<1, Int>,
         smoothing: f64,
     ) -> Tensor<1> {
-        CrossEntropyLossConfig::new()
+        let op = self.operator("loss");
+        let logits = op.input(logits).cast(DType::F32);
+        let loss = CrossEntropyLossConfig::new()
             .with_smoothing((smoothing > 0.0).then_some(smoothing as f32))
-            .init(&logits.device())
-            .forward(logits.cast(DType::F32), labels)
+            .init(&logits.device());
+        op.output(loss.forward(logits, labels))
     }
 
     /// The formula of Burn's `BinaryCrossEntropyLoss`, whose check of the labels would wait for
@@ -27,7 +29,8 @@ impl Ops {
         logits: Tensor<D>,
         labels: Tensor<D>,
     ) -> Tensor<1> {
-        let logits = logits.cast(DType::F32);
-        ((labels.neg() + 1.0) * logits.clone() - log_sigmoid(logits)).mean()
+        let op = self.operator("loss");
+        let logits = op.input(logits).cast(DType::F32);
+        op.output(((labels.neg() + 1.0) * logits.clone() - log_sigmoid(logits)).mean())
     }
 }

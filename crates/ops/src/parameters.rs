@@ -2,10 +2,9 @@
 //!
 //! Names, unlike Burn's parameter ids, are the same in every process and in the twins.
 
-use crate::{
-    Ops,
-    gpu::{self, OnGpu},
-};
+#[cfg(feature = "gpu")]
+use crate::gpu::{self, OnGpu};
+use crate::{Ops, profile::note_wait};
 use burn::{
     backend::{Dispatch, DispatchTensor, TensorMetadata, ops::FloatTensorOps},
     module::{Module, ModuleMapper, ModuleVisitor, Param},
@@ -73,16 +72,27 @@ impl<T: Replace> ModuleMapper for Named<'_, T> {
     }
 }
 
+/// Why our GPU kernels refuse a tensor.
+pub(crate) const INDEX_LIMIT: &str = "our kernels index at most 4,294,967,295 values";
+
 /// The error for a device that failed to deliver. It has no variant for running out of memory.
 pub fn device_failure(cause: impl Display) -> Error {
     let cause = cause.to_string();
     let lowercase = cause.to_lowercase();
+    // CubeCL's words for a buffer that no amount of free memory would hold.
+    if ["can't allocate buffer of size", "buffertoobig", INDEX_LIMIT]
+        .iter()
+        .any(|sign| lowercase.contains(sign))
+    {
+        return Error::unavailable(format!(
+            "a tensor is over the device's limit for one buffer; lower --batch-size or the size ({cause})"
+        ));
+    }
     let signs = [
         "out of memory",
+        "out-of-memory",
         "out_of_memory",
         "outofmemory",
-        "too big",
-        "toobig",
         "allocate",
     ];
     if signs.iter().any(|sign| lowercase.contains(sign)) {
@@ -95,7 +105,20 @@ pub fn device_failure(cause: impl Display) -> Error {
 
 /// Waits for a tensor and reads it as f32.
 pub fn read<const D: usize>(tensor: Tensor<D>) -> Result<Vec<f32>> {
-    tensor.try_into_vec_as().map_err(device_failure)
+    note_wait();
+    let values: Vec<f32> = tensor.try_into_vec_as().map_err(device_failure)?;
+    // While kernels are only compiled, memory holds anything, which must not look like divergence.
+    #[cfg(feature = "gpu")]
+    if cubecl::dry_run::dry_run() {
+        return Ok(vec![1.0; values.len()]);
+    }
+    Ok(values)
+}
+
+/// Waits for all that a device has been given.
+pub fn sync(device: &Device) -> Result<()> {
+    note_wait();
+    device.sync().map_err(device_failure)
 }
 
 pub(crate) fn read_any(tensor: DispatchTensor) -> Result<TensorData> {
@@ -226,6 +249,8 @@ impl Gradients {
 
     /// The L2 norm over all of them, left on the device.
     pub fn norm(&self, ops: &Ops) -> Tensor<1> {
+        let _op = ops.operator("gradient_norm");
+        #[cfg(feature = "gpu")]
         if ops.tuned_on_gpu("gradient_norm") {
             return gpu::update::norm(self.0.values().cloned().map(OnGpu::of_any).collect());
         }

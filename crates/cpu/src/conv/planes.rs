@@ -11,7 +11,7 @@ const COEFFICIENTS: usize = 36;
 
 thread_local! {
     /// Memory that is kept for the next planes, so that it is zeroed only once.
-    static KEPT: RefCell<Vec<Vec<f32>>> = RefCell::default();
+    static SPARE: RefCell<Vec<Vec<f32>>> = RefCell::default();
 }
 
 pub(super) struct Planes {
@@ -28,7 +28,7 @@ impl Planes {
         // A cache line between planes keeps their rows out of each other's cache sets.
         let step = rows * columns + MAX_LANES;
         let length = COEFFICIENTS * step + MAX_LANES;
-        let memory = KEPT.with_borrow_mut(Vec::pop);
+        let memory = SPARE.with_borrow_mut(Vec::pop);
         let memory = (memory.filter(|it| it.len() >= length)).unwrap_or_else(|| vec![0.0; length]);
         Self {
             start: memory.as_ptr().align_offset(size_of::<[f32; MAX_LANES]>()),
@@ -67,6 +67,6 @@ impl Planes {
 
 impl Drop for Planes {
     fn drop(&mut self) {
-        KEPT.with_borrow_mut(|kept| kept.push(std::mem::take(&mut self.memory)));
+        SPARE.with_borrow_mut(|kept| kept.push(std::mem::take(&mut self.memory)));
     }
 }

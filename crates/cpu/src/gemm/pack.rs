@@ -21,10 +21,10 @@ pub(super) struct Buffers {
 impl Buffers {
     /// Takes the buffers out of their slot, so that a callback may start a product of its own.
     pub fn lend(body: impl FnOnce(&mut Self)) {
-        thread_local!(static KEPT: Cell<Buffers> = Cell::default());
-        let mut buffers = KEPT.take();
+        thread_local!(static SPARE: Cell<Buffers> = Cell::default());
+        let mut buffers = SPARE.take();
         body(&mut buffers);
-        KEPT.set(buffers);
+        SPARE.set(buffers);
     }
 }
 

@@ -1,7 +1,7 @@
 //! The flags of every benchmark binary.
 
 use super::values;
-use crate::Backend;
+use crate::devices::Backend;
 use burnmark_core::{
     host,
     logs::{Format, StepRange},
@@ -87,10 +87,21 @@ pub struct CommonFlags {
     /// Run the CUDA profiler for these steps, both ends included, and trace no others
     #[arg(long, value_name = "A..B", conflicts_with = "pipelined")]
     pub profile_steps: Option<StepRange>,
+    /// After the timed steps, run a few more and give each operator's time
+    #[arg(long)]
+    pub profile_ops: bool,
+    /// Time nothing, but compile this run's GPU kernels into the cache; many may do so at once
+    #[arg(long, conflicts_with_all = ["out", "export"])]
+    #[serde(skip)]
+    pub compile_only: bool,
     /// Time nothing, but write the settings, weights and inputs that a Python twin replays
     #[arg(long, value_name = "DIR", conflicts_with = "out")]
     #[serde(skip)]
     pub export: Option<PathBuf>,
+    /// Print who this workload is, as JSON: its unit, metrics, labels and twins
+    #[arg(long)]
+    #[serde(skip)]
+    pub describe: bool,
     /// Print a completion script for this shell
     #[arg(long, value_name = "SHELL")]
     #[serde(skip)]
@@ -102,8 +113,16 @@ impl CommonFlags {
         self.trace || self.trace_layers
     }
 
+    pub fn leaves_record(&self) -> bool {
+        self.export.is_none() && !self.compile_only
+    }
+
     pub fn bounds(&self) -> Bounds {
         match (self.steps, self.seconds) {
+            _ if self.compile_only => Bounds {
+                steps: Some(1),
+                time: None,
+            },
             (None, None) => DEFAULT_BOUNDS,
             (steps, seconds) => Bounds {
                 steps: steps.map(|steps| steps as u64),

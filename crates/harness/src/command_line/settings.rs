@@ -1,15 +1,20 @@
 //! Flags and messages as a record holds them: without the paths of this machine.
 
+use burnmark_core::{Error, Result};
 use serde::Serialize;
 use serde_json::Value;
 use std::{collections::BTreeMap, path::Path};
 
 pub type Settings = BTreeMap<String, Value>;
 
-pub fn of(flags: &impl Serialize) -> Settings {
-    // Serialising fails for a path that is not Unicode, which a record could not hold anyway.
-    let Ok(Value::Object(fields)) = serde_json::to_value(flags) else {
-        return Settings::new();
+pub fn of(flags: &impl Serialize) -> Result<Settings> {
+    let fields = match serde_json::to_value(flags) {
+        Ok(Value::Object(fields)) => fields,
+        Ok(_) => Default::default(),
+        Err(cause) => {
+            let message = format!("a record cannot hold these flags ({cause}); rename the path");
+            return Err(Error::usage(message));
+        }
     };
     let shortened = |value| match value {
         // A Hugging Face id has a slash too, but names no file.
@@ -18,10 +23,10 @@ pub fn of(flags: &impl Serialize) -> Settings {
         }
         other => other,
     };
-    fields
-        .into_iter()
+    let fields = fields.into_iter();
+    Ok(fields
         .map(|(name, value)| (name, shortened(value)))
-        .collect()
+        .collect())
 }
 
 fn last_part(path: &str) -> &str {

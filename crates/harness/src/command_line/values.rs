@@ -27,6 +27,17 @@ pub fn non_negative(text: &str) -> Result<f64, String> {
     number(text, |value| value >= 0.0, "of 0 or more")
 }
 
+/// Puts a path into the settings even if it is not Unicode: `#[serde(serialize_with = "...")]`.
+pub fn any_path<S: serde::Serializer>(
+    path: &Option<std::path::PathBuf>,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    match path {
+        Some(path) => serializer.serialize_some(&path.to_string_lossy()),
+        None => serializer.serialize_none(),
+    }
+}
+
 /// From 0 to 1, both included.
 pub fn fraction(text: &str) -> Result<f64, String> {
     number(text, |value| (0.0..=1.0).contains(&value), "from 0 to 1")

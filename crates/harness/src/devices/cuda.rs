@@ -1,8 +1,15 @@
 //! CUDA needs a driver, NVRTC and the toolkit's headers at run time. Burn panics without any of them.
 
 use burn::tensor::Device;
-use burnmark_core::{Error, Result, record};
+use burnmark_core::{Error, Result, nvidia::Toolkit, record};
 use cudarc::{driver, nvrtc};
+use std::{ffi::c_int, mem::ManuallyDrop, sync::OnceLock};
+
+/// NVRTC and headers that suit this machine's driver, if it has one. The search starts no thread.
+pub(super) fn toolkit() -> Option<&'static Toolkit> {
+    static FOUND: OnceLock<Option<Toolkit>> = OnceLock::new();
+    (FOUND.get_or_init(|| Toolkit::find(driver_version()?))).as_ref()
+}
 
 pub(super) fn count() -> Result<usize> {
     let missing = |cause: &str| {
@@ -14,11 +21,16 @@ pub(super) fn count() -> Result<usize> {
     if !unsafe { driver::sys::is_culib_present() } {
         return missing("no CUDA driver (libcuda) was found; install NVIDIA's driver");
     }
-    // SAFETY: as above.
+    for library in toolkit().into_iter().flat_map(|toolkit| &toolkit.libraries) {
+        // SAFETY: loading NVRTC runs only its own initialisers. It stays loaded, and is then found
+        // by name, wherever it lies.
+        std::mem::forget(unsafe { libloading::Library::new(library) });
+    }
+    // SAFETY: as for the driver.
     if !unsafe { nvrtc::sys::is_culib_present() } {
         return missing(
-            "CUDA's run-time compiler NVRTC (libnvrtc) was not found; install the CUDA toolkit \
-             12.8 or 13 and put its library folder on LD_LIBRARY_PATH",
+            "CUDA's run-time compiler NVRTC (libnvrtc) was not found, from 12.8 up to the driver's \
+             version; install the CUDA toolkit or PyTorch, or put it on LD_LIBRARY_PATH",
         );
     }
     let count = match driver::CudaContext::device_count() {
@@ -51,7 +63,7 @@ pub(super) fn open(index: usize) -> (Device, record::Device) {
         name: device
             .identity()
             .map_or_else(|| "CUDA device".into(), |identity| identity.name),
-        driver: driver_version(),
+        driver: driver_version().map(|[major, minor]| format!("CUDA {major}.{minor}")),
         // Burn has no switch for it: autotuning takes a TF32 kernel wherever one is fastest.
         tf32_permitted: true,
         ..Default::default()
@@ -59,11 +71,15 @@ pub(super) fn open(index: usize) -> (Device, record::Device) {
     (device, description)
 }
 
-fn driver_version() -> Option<String> {
+/// Not through cudarc, which panics at a library that lacks the function.
+fn driver_version() -> Option<[u32; 2]> {
     let mut version = 0;
-    // SAFETY: `count` found the library, and the pointer is valid for one int.
-    unsafe { driver::sys::cuDriverGetVersion(&mut version) }
-        .result()
-        .ok()?;
-    Some(format!("CUDA {}.{}", version / 1000, version % 1000 / 10))
+    // SAFETY: the driver is made to be loaded this way. The signature is that of cuda.h, the call
+    // needs no `cuInit`, and the pointer is valid for one int.
+    let status = unsafe {
+        let driver = ManuallyDrop::new(libloading::Library::new("libcuda.so.1").ok()?);
+        let get = driver.get::<unsafe extern "C" fn(*mut c_int) -> c_int>("cuDriverGetVersion");
+        get.ok()?(&mut version)
+    };
+    (status == 0).then(|| [version / 1000, version % 1000 / 10].map(|part| part as u32))
 }

@@ -1,6 +1,9 @@
 //! `--list-devices`.
 
-use super::{Backend, Opened, peaks::Peaks};
+use super::{
+    opened::{Backend, Opened},
+    peaks::Peaks,
+};
 use burnmark_core::Error;
 use serde::Serialize;
 

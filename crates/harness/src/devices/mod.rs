@@ -1,158 +1,17 @@
 //! Finds and opens devices, and says what to do about one that is missing.
 
+#[cfg(feature = "cuda")]
 mod cuda;
+mod environment;
+#[cfg(feature = "gpu")]
+mod gpu_peaks;
 mod listing;
+mod opened;
 mod peaks;
+#[cfg(feature = "wgpu")]
 mod wgpu;
 
+pub(crate) use environment::{KernelCache, prepare_environment};
 pub(crate) use listing::listing;
-
-use burn::{backend::DispatchDevice, tensor::Device};
-use burnmark_core::{Error, Result, host, record};
-use burnmark_ops::Precision;
-use serde::Serialize;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, clap::ValueEnum)]
-#[serde(rename_all = "lowercase")]
-pub enum Backend {
-    Auto,
-    Cpu,
-    Wgpu,
-    Cuda,
-}
-
-impl Backend {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Auto => "auto",
-            Self::Cpu => "cpu",
-            Self::Wgpu => "wgpu",
-            Self::Cuda => "cuda",
-        }
-    }
-
-    /// How many devices it has here; the error gives the remedy for having none.
-    fn count(self) -> Result<usize> {
-        match self {
-            Self::Auto | Self::Cpu => Ok(1),
-            Self::Wgpu => wgpu::adapters().map(|adapters| adapters.len()),
-            Self::Cuda => cuda::count(),
-        }
-    }
-
-    /// What `auto` stands for here. A software adapter runs only by name.
-    fn resolved(self) -> Self {
-        if self != Self::Auto {
-            self
-        } else if cuda::count().is_ok() {
-            Self::Cuda
-        } else if wgpu::has_real_gpu() {
-            Self::Wgpu
-        } else {
-            Self::Cpu
-        }
-    }
-}
-
-/// Whether `BURNMARK_UNTUNED=1` asks for the first kernel that works, as tests do.
-pub(crate) fn is_untuned() -> bool {
-    std::env::var_os("BURNMARK_UNTUNED").is_some_and(|value| value == "1")
-}
-
-pub(crate) struct Opened {
-    pub backend: Backend,
-    /// Among the backend's devices.
-    pub index: usize,
-    pub device: Device,
-    pub description: record::Device,
-}
-
-impl Opened {
-    fn new(backend: Backend, index: usize) -> Result<Self> {
-        let count = backend.count()?;
-        if index >= count {
-            return Err(Error::unavailable(format!(
-                "there is no --device {index}: {} has {count}, numbered from 0; see --list-devices",
-                backend.name()
-            )));
-        }
-        let (device, mut description) = match backend {
-            Backend::Auto | Backend::Cpu => open_cpu(),
-            Backend::Wgpu => wgpu::open(index)?,
-            Backend::Cuda => cuda::open(index),
-        };
-        description.backend = backend.name().into();
-        Ok(Self {
-            backend,
-            index,
-            device,
-            description,
-        })
-    }
-
-    /// A host's ranks take its GPUs in turn, from `first`. Also returns how many there are to take.
-    pub fn for_rank(
-        backend: Backend,
-        first: usize,
-        local_rank: usize,
-    ) -> Result<(Self, Option<usize>)> {
-        let backend = backend.resolved();
-        let gpus = match backend {
-            Backend::Auto | Backend::Cpu => None,
-            Backend::Wgpu => Some(wgpu::count_like(first)?),
-            Backend::Cuda => Some(cuda::count()?.saturating_sub(first)),
-        };
-        let index = first + local_rank % gpus.unwrap_or(1).max(1);
-        Ok((Self::new(backend, index)?, gpus))
-    }
-
-    pub fn precisions(&self) -> Vec<&'static str> {
-        let supported = Precision::ALL
-            .into_iter()
-            .filter(|it| self.device.supports_dtype(it.dtype()));
-        supported.map(Precision::name).collect()
-    }
-
-    pub fn require(&self, precision: Precision) -> Result<()> {
-        let supported = self.precisions();
-        if supported.contains(&precision.name()) {
-            return Ok(());
-        }
-        Err(Error::unavailable(format!(
-            "{} on {} cannot compute in {}; use --precision {}, or another --backend",
-            self.backend.name(),
-            self.description.name,
-            precision.name(),
-            supported.join(" or ")
-        )))
-    }
-
-    /// The memory that tensors can take, where that is known.
-    pub fn capacity_bytes(&self) -> Option<u64> {
-        match self.device.as_dispatch() {
-            DispatchDevice::Cube(device) if !self.description.software => {
-                device.client().properties().memory.max_memory()
-            }
-            _ => host::memory_bytes(),
-        }
-    }
-
-    /// The most that the backend's memory pools have held.
-    pub fn peak_bytes(&self) -> Option<u64> {
-        let reserved = self.device.memory_pool_usage()?.bytes_reserved;
-        let pools = self.device.memory_pool_report().unwrap_or_default();
-        let released = pools
-            .iter()
-            .map(|pool| pool.page_size * pool.pages_peak.saturating_sub(pool.pages));
-        Some(reserved + released.sum::<u64>()).filter(|&bytes| bytes > 0)
-    }
-}
-
-fn open_cpu() -> (Device, record::Device) {
-    let description = record::Device {
-        engine: "flex".into(),
-        name: host::environment().cpu.unwrap_or_else(|| "CPU".into()),
-        ..Default::default()
-    };
-    (Device::flex(), description)
-}
+pub use opened::Backend;
+pub(crate) use opened::Opened;

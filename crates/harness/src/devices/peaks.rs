@@ -1,20 +1,11 @@
 //! A device's limits, as measured: arithmetic, memory bandwidth and the cost of a launch.
 
-use super::Opened;
-use crate::summary::{figure, flops};
-use burn::backend::{DispatchDevice, cubecl::dtype_to_storage_type};
-use burnmark_core::host;
+#[cfg(feature = "gpu")]
+use super::gpu_peaks as gpu;
+use super::opened::Opened;
+use burnmark_core::{host, units};
 use burnmark_cpu::peak;
 use burnmark_ops::Precision;
-use cubecl::{
-    ir::FloatKind,
-    prelude::Client,
-    std::throughput::measure_peak_throughput,
-    throughput::{
-        MemoryAccess, ThroughputKey, ThroughputMode, ThroughputValue, compute_throughput_key,
-        select_cmma_tile,
-    },
-};
 use serde::Serialize;
 use std::{collections::BTreeMap, time::Instant};
 
@@ -40,17 +31,16 @@ impl Peaks {
         let plain = self
             .flops_per_s
             .iter()
-            .map(|(name, &rate)| format!("{} in {name}", flops(rate)));
-        let matrix = self
-            .matrix_flops_per_s
-            .iter()
-            .map(|(name, &rate)| format!("{} in {name} on matrix units", flops(rate)));
+            .map(|(name, &rate)| format!("{} in {name}", units::rate(rate, "flop")));
+        let matrix = self.matrix_flops_per_s.iter().map(|(name, &rate)| {
+            format!("{} in {name} on matrix units", units::rate(rate, "flop"))
+        });
         let memory = self
             .bytes_per_s
-            .map(|rate| format!("{} GB/s in a copy", figure(rate / 1e9)));
+            .map(|rate| format!("{} in a copy", units::rate(rate, "bytes")));
         let launch = self
             .launch_s
-            .map(|time| format!("{} µs a launch", figure(time * 1e6)));
+            .map(|time| format!("{} µs a launch", units::figure(time * 1e6)));
         let lines = plain.chain(matrix).chain(memory).chain(launch);
         lines.map(|line| format!("        {line}\n")).collect()
     }
@@ -58,80 +48,44 @@ impl Peaks {
 
 impl Opened {
     pub(super) fn peaks(&self) -> Peaks {
-        let by_precision = |rate: &dyn Fn(Precision) -> Option<f64>| {
-            let entry = |precision: Precision| Some((precision.name(), rate(precision)?));
-            Precision::ALL.into_iter().filter_map(entry).collect()
-        };
-        let Some(client) = self.client() else {
-            return Peaks {
-                flops_per_s: [(Precision::F32.name(), cpu_arithmetic(0.0))].into(),
-                matrix_flops_per_s: BTreeMap::new(),
-                bytes_per_s: Some(cpu_bandwidth()),
-                launch_s: Some(cpu_launches().recip()),
+        #[cfg(feature = "gpu")]
+        if let Some(client) = self.client() {
+            let by_precision = |rate: fn(&_, Precision) -> Option<f64>| {
+                let entry = |it: Precision| Some((it.name(), rate(&client, it)?));
+                Precision::ALL.into_iter().filter_map(entry).collect()
             };
-        };
-        let copy = ThroughputKey {
-            mode: ThroughputMode::memory(MemoryAccess::Copy),
-        };
-        let launch = ThroughputKey {
-            mode: ThroughputMode::Launch,
-        };
+            return Peaks {
+                flops_per_s: by_precision(gpu::arithmetic),
+                matrix_flops_per_s: by_precision(gpu::matrix_arithmetic),
+                bytes_per_s: gpu::bandwidth(&client),
+                launch_s: gpu::launch_s(&client),
+            };
+        }
         Peaks {
-            flops_per_s: by_precision(&|precision| gpu_arithmetic(&client, precision)),
-            matrix_flops_per_s: by_precision(&|precision| {
-                gpu_matrix_arithmetic(&client, precision)
-            }),
-            bytes_per_s: probe(&client, copy).map(|value| value.bytes_per_s(&copy)),
-            launch_s: probe(&client, launch).map(|value| value.ops_per_s().recip()),
+            flops_per_s: [(Precision::F32.name(), cpu_arithmetic(0.0))].into(),
+            matrix_flops_per_s: BTreeMap::new(),
+            bytes_per_s: Some(cpu_bandwidth()),
+            launch_s: Some(cpu_launches().recip()),
         }
     }
 
     /// The most floating-point operations a second that work in `precision` could do here.
     /// `reached` is a rate that the device is known to be capable of.
+    #[cfg_attr(not(feature = "gpu"), expect(unused_variables))]
     pub fn peak_flops_per_s(
         &self,
         precision: Precision,
         matrix_units: bool,
         reached: f64,
     ) -> Option<f64> {
-        let Some(client) = self.client() else {
-            return Some(cpu_arithmetic(reached));
-        };
-        let matrix = matrix_units.then(|| gpu_matrix_arithmetic(&client, precision));
-        [gpu_arithmetic(&client, precision), matrix.flatten()]
-            .into_iter()
-            .flatten()
-            .reduce(f64::max)
-    }
-
-    fn client(&self) -> Option<Client> {
-        match self.device.as_dispatch() {
-            DispatchDevice::Cube(device) => Some(device.client()),
-            _ => None,
+        #[cfg(feature = "gpu")]
+        if let Some(client) = self.client() {
+            let matrix = matrix_units.then(|| gpu::matrix_arithmetic(&client, precision));
+            let peaks = [gpu::arithmetic(&client, precision), matrix.flatten()];
+            return peaks.into_iter().flatten().reduce(f64::max);
         }
+        Some(cpu_arithmetic(reached))
     }
-}
-
-/// CubeCL's own probes, whose results it keeps in the kernel cache.
-fn probe(client: &Client, key: ThroughputKey) -> Option<ThroughputValue> {
-    // Without tuning, the stored peaks are false ones.
-    let value = (!super::is_untuned()).then(|| measure_peak_throughput(client, key))?;
-    value.ok().filter(|value| value.ops_per_s() > 0.0)
-}
-
-fn gpu_arithmetic(client: &Client, precision: Precision) -> Option<f64> {
-    let element = dtype_to_storage_type(precision.dtype());
-    Some(probe(client, compute_throughput_key(None, element, element))?.ops_per_s())
-}
-
-fn gpu_matrix_arithmetic(client: &Client, precision: Precision) -> Option<f64> {
-    let input = match precision {
-        Precision::F32 => FloatKind::TF32.into(),
-        half => dtype_to_storage_type(half.dtype()),
-    };
-    let sum = FloatKind::F32.into();
-    let tile = select_cmma_tile(client, input, input, sum, (16, 16, 16))?;
-    Some(probe(client, compute_throughput_key(Some(tile), input, sum))?.ops_per_s())
 }
 
 /// The amount that `work` reports, a second, once for each item.

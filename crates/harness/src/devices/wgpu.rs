@@ -7,7 +7,23 @@ use burn::{
 use burnmark_core::{Error, Result, record};
 use cubecl::wgpu::WgpuDeviceKind;
 
+/// Bare GPU hosts have a Vulkan driver and often no loader, so the archive can carry one.
+fn load_carried_vulkan() -> Option<libloading::Library> {
+    const LOADER: &str = "libvulkan.so.1";
+    let carried = std::env::current_exe()
+        .ok()?
+        .parent()?
+        .join("../lib")
+        .join(LOADER);
+    // SAFETY: this is Vulkan's loader, which wgpu is about to load by the same name.
+    let load = || unsafe {
+        libloading::Library::new(LOADER).or_else(|_| libloading::Library::new(&carried))
+    };
+    carried.exists().then(load)?.ok()
+}
+
 pub(super) fn adapters() -> Result<Vec<DeviceKind>> {
+    std::mem::forget(load_carried_vulkan());
     let ranked_kind = |device: Device| {
         let DispatchDevice::Cube(cubecl::Device::Wgpu(device)) = device.as_dispatch() else {
             return None;

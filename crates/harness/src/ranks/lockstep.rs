@@ -1,6 +1,6 @@
 //! Keeps the ranks' timing loops on the same step.
 
-use super::ranks;
+use super::meetings::Ranks;
 use burnmark_core::{
     Error, Result,
     timing::{Bounds, Clock, LossTerms, Meter, StepSample, Steps, Work, time_steps},
@@ -16,8 +16,9 @@ struct Intent {
     shape: Vec<usize>,
 }
 
-/// Steps whose work is that of all ranks together. Their `wait` and `report` must not meet.
+/// Steps whose work is that of all ranks together. Within bounds, their `wait` and `report` must not meet.
 pub(crate) struct Lockstep<'a, S> {
+    ranks: &'a Ranks,
     steps: &'a mut S,
     ended: bool,
 }
@@ -25,26 +26,28 @@ pub(crate) struct Lockstep<'a, S> {
 impl<'a, S: Steps> Lockstep<'a, S> {
     /// [`time_steps`] on every rank. Clocks differ, so rank 0 alone watches the bounds.
     pub fn time(
+        ranks: &'a Ranks,
         clock: &impl Clock,
         bounds: Bounds,
         meter: &mut Meter,
         steps: &'a mut S,
     ) -> Result<()> {
-        if !ranks().are_in_step() {
+        if !ranks.are_several() {
             return time_steps(clock, bounds, meter, steps);
         }
-        let bounds = if ranks().is_first() {
+        let bounds = if ranks.is_first() {
             bounds
         } else {
             Bounds::default()
         };
         let mut lockstep = Self {
+            ranks,
             steps,
             ended: false,
         };
         time_steps(clock, bounds, meter, &mut lockstep)?;
         if !lockstep.ended {
-            ranks().gather(&None::<Intent>)?;
+            ranks.gather(&None::<Intent>)?;
         }
         Ok(())
     }
@@ -55,7 +58,7 @@ impl<S: Steps> Steps for Lockstep<'_, S> {
 
     fn next_input(&mut self) -> Result<Option<(S::Input, Work)>> {
         let next = self.steps.next_input()?;
-        let intents = ranks().gather(&next.as_ref().map(|(_, work)| {
+        let intents = self.ranks.gather(&next.as_ref().map(|(_, work)| {
             Intent {
                 units: work.units,
                 flops: work.flops,

@@ -1,86 +1,33 @@
 //! The processes that `mpirun` started, which train one model together. Alone, a process is rank 0 of 1.
-//!
-//! Every meeting of the ranks begins with a gather. A rank that fails goes to one more gather with
-//! its error in place of its part, so the others learn of it wherever they are, and all end alike.
 
 mod lockstep;
+mod meetings;
 #[cfg(feature = "mpi")]
 mod mpi;
 mod placement;
 
 pub(crate) use lockstep::Lockstep;
+pub(crate) use meetings::{Ranks, to_floats};
 pub(crate) use placement::Placement;
 
-use burnmark_core::{Error, ErrorKind, Result};
-use half::f16;
-use serde::{Serialize, de::DeserializeOwned};
-use std::{
-    sync::{
-        OnceLock,
-        atomic::{AtomicBool, Ordering::SeqCst},
-        mpsc::{self, RecvTimeoutError},
-    },
-    time::Duration,
-};
-
-/// How long a failed rank waits for the others to hear of it.
-const PATIENCE: Duration = Duration::from_secs(10);
-/// The first byte of each part of a gather.
-const PART: u8 = 0;
-const FAILURE: u8 = 1;
-
-/// The collective operations. Every rank must call the same ones in the same order.
-trait Transport: Send + Sync {
-    /// Every rank's bytes, in order. `None` if there are too many for one message.
-    fn gather(&self, bytes: &[u8]) -> Option<Vec<Vec<u8>>>;
-    fn sum(&self, own: &[f32], total: &mut [f32]);
-    fn sum_halves(&self, own: &[f16], total: &mut [f16]);
-    fn leave(&self) {}
-}
-
-struct Alone;
-
-impl Transport for Alone {
-    fn gather(&self, bytes: &[u8]) -> Option<Vec<Vec<u8>>> {
-        Some(vec![bytes.into()])
-    }
-
-    fn sum(&self, own: &[f32], total: &mut [f32]) {
-        total.copy_from_slice(own);
-    }
-
-    fn sum_halves(&self, own: &[f16], total: &mut [f16]) {
-        total.copy_from_slice(own);
-    }
-}
-
-pub(crate) struct Ranks {
-    pub index: usize,
-    pub count: usize,
-    transport: Box<dyn Transport>,
-    /// Set once every rank knows of a failure, after which they meet no more.
-    failed: AtomicBool,
-    working_alone: AtomicBool,
-}
-
-/// MPI belongs to the process, and can be started only once.
-static RANKS: OnceLock<Ranks> = OnceLock::new();
-
-pub(crate) fn ranks() -> &'static Ranks {
-    RANKS.get_or_init(|| Ranks::new(0, 1, Alone))
-}
+use burnmark_core::{Error, Result};
 
 /// Connects to the other ranks, if a launcher started this process as one of several.
-pub(crate) fn join() -> Result<()> {
+pub(crate) fn join() -> Result<Ranks> {
     let number = |name| std::env::var(name).ok()?.parse::<usize>().ok();
     // Open MPI's launcher, MPICH's, and Slurm's with PMIx.
     let launched = number("OMPI_COMM_WORLD_SIZE").or(number("PMI_SIZE"));
     let launched = launched.or(number("PMIX_RANK").and(number("SLURM_NTASKS")));
+    #[cfg(feature = "mpi")]
+    if let Some(count @ 2..) = launched {
+        return mpi::join(count);
+    }
+    without_mpi(launched)
+}
+
+fn without_mpi(launched: Option<usize>) -> Result<Ranks> {
     match launched {
-        None | Some(..2) => Ok(()),
-        #[cfg(feature = "mpi")]
-        Some(count) => mpi::join(count).map(|ranks| drop(RANKS.set(ranks))),
-        #[cfg(not(feature = "mpi"))]
+        None | Some(..2) => Ok(Ranks::alone()),
         Some(count) => Err(Error::unavailable(format!(
             "this build has no MPI, so its {count} processes would not be connected; build it with \
              `cargo build --release --workspace --features burnmark-harness/mpi`, or leave out mpirun"
@@ -88,129 +35,13 @@ pub(crate) fn join() -> Result<()> {
     }
 }
 
-impl Ranks {
-    fn new(index: usize, count: usize, transport: impl Transport + 'static) -> Self {
-        Self {
-            index,
-            count,
-            transport: Box::new(transport),
-            failed: AtomicBool::new(false),
-            working_alone: AtomicBool::new(false),
-        }
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_build_without_mpi_refuses_to_be_one_of_several() {
+        assert!(super::without_mpi(Some(1)).is_ok());
+        let error = super::without_mpi(Some(2)).err().unwrap();
+        assert_eq!(error.kind.exit_code(), 3);
+        assert!(error.message.contains("--features burnmark-harness/mpi"));
     }
-
-    /// Rank 0 alone prints and writes.
-    pub fn is_first(&self) -> bool {
-        self.index == 0
-    }
-
-    pub fn are_several(&self) -> bool {
-        self.count > 1
-    }
-
-    /// Whether a loop of steps runs on several ranks together.
-    pub fn are_in_step(&self) -> bool {
-        self.are_several() && !self.working_alone.load(SeqCst)
-    }
-
-    /// Runs work in which the other ranks take no part.
-    pub fn alone<T>(&self, work: impl FnOnce() -> T) -> T {
-        self.working_alone.store(true, SeqCst);
-        let result = work();
-        self.working_alone.store(false, SeqCst);
-        result
-    }
-
-    /// Every rank's bytes, in order, or the error of the first that has failed.
-    pub fn gather_bytes(&self, bytes: &[u8]) -> Result<Vec<Vec<u8>>> {
-        self.meet(PART, bytes)
-    }
-
-    pub fn gather<T: Serialize + DeserializeOwned>(&self, value: &T) -> Result<Vec<T>> {
-        let parts = self.gather_bytes(&serde_json::to_vec(value).map_err(misunderstood)?)?;
-        parts
-            .iter()
-            .map(|part| serde_json::from_slice(part).map_err(misunderstood))
-            .collect()
-    }
-
-    /// The bytes of one rank; those of the others are ignored.
-    pub fn broadcast(&self, from: usize, bytes: &[u8]) -> Result<Vec<u8>> {
-        let own = if from == self.index { bytes } else { &[] };
-        Ok(self.gather_bytes(own)?.swap_remove(from))
-    }
-
-    pub fn wait_for_all(&self) -> Result<()> {
-        self.gather_bytes(&[]).map(drop)
-    }
-
-    /// A sum cannot report a failure, so nothing that can fail may come between it and a gather.
-    pub fn sum(&self, own: &[f32], total: &mut [f32]) {
-        self.transport.sum(own, total);
-    }
-
-    /// Like [`Self::sum`].
-    pub fn sum_halves(&self, own: &[f16], total: &mut [f16]) {
-        self.transport.sum_halves(own, total);
-    }
-
-    fn meet(&self, kind: u8, bytes: &[u8]) -> Result<Vec<Vec<u8>>> {
-        let parts = self.transport.gather(&[&[kind], bytes].concat());
-        let mut parts = parts.ok_or_else(|| {
-            Error::usage(
-                "the ranks have over 2 GiB to exchange at once; use a smaller model or batch",
-            )
-        })?;
-        if let Some(rank) = parts.iter().position(|part| part[0] == FAILURE) {
-            self.failed.store(true, SeqCst);
-            let (kind, message): (ErrorKind, String) =
-                serde_json::from_slice(&parts[rank][1..]).map_err(misunderstood)?;
-            return Err(Error::new(
-                kind,
-                if rank == 0 {
-                    message
-                } else {
-                    format!("rank {rank}: {message}")
-                },
-            ));
-        }
-        parts.iter_mut().for_each(|part| drop(part.drain(..1)));
-        Ok(parts)
-    }
-
-    /// The last meeting: gives every rank the same outcome, has rank 0 `report` it, and disconnects.
-    pub fn leave(&self, outcome: Result<()>, report: fn(&Error)) -> Result<()> {
-        let outcome = match outcome {
-            Ok(()) => self.wait_for_all(),
-            Err(error) if self.are_several() && !self.failed.load(SeqCst) => {
-                self.spread(error, report)
-            }
-            known => known,
-        };
-        if let Some(error) = outcome.as_ref().err().filter(|_| self.is_first()) {
-            report(error);
-        }
-        self.transport.leave();
-        outcome
-    }
-
-    fn spread(&self, error: Error, report: fn(&Error)) -> Result<()> {
-        let message = serde_json::to_vec(&(error.kind, &error.message)).map_err(misunderstood)?;
-        let (_heard, hearing) = mpsc::channel::<()>();
-        let error = Error::new(error.kind, format!("rank {}: {error}", self.index));
-        std::thread::spawn(move || {
-            if hearing.recv_timeout(PATIENCE) == Err(RecvTimeoutError::Timeout) {
-                report(&error);
-                // SAFETY: this only ends the process, upon which the launcher ends the others.
-                unsafe { libc::_exit(error.kind.exit_code().into()) }
-            }
-        });
-        self.meet(FAILURE, &message).map(drop)
-    }
-}
-
-fn misunderstood(cause: serde_json::Error) -> Error {
-    Error::internal(format!(
-        "the ranks do not understand each other ({cause}); run the same build on every host"
-    ))
 }

@@ -1,6 +1,6 @@
 //! The collectives, on MPI. A rank that dies is the launcher's to notice: it ends the others.
 
-use super::{Ranks, Transport};
+use super::meetings::{Ranks, Transport};
 use burnmark_core::{Error, Result};
 use half::{f16, slice::HalfFloatSliceExt};
 use mpi::{

@@ -1,6 +1,6 @@
 //! How the ranks on one host share its devices and cores.
 
-use super::ranks;
+use super::meetings::Ranks;
 use burnmark_core::{Result, host, record::Warning};
 
 pub(crate) struct Placement {
@@ -9,18 +9,20 @@ pub(crate) struct Placement {
     local_count: usize,
     /// The ranks that may run on the same cores as this one, itself included.
     sharers: usize,
+    is_one_of_several: bool,
 }
 
 impl Placement {
-    pub fn find() -> Result<Self> {
+    pub fn find(ranks: &Ranks) -> Result<Self> {
         let own = (host::name(), host::allowed_cores());
-        let all = ranks().gather(&own)?;
+        let all = ranks.gather(&own)?;
         let neighbours =
             |ranks: &[(String, String)]| ranks.iter().filter(|it| it.0 == own.0).count();
         Ok(Self {
-            local_index: neighbours(&all[..ranks().index]),
+            local_index: neighbours(&all[..ranks.index]),
             local_count: neighbours(&all),
             sharers: all.iter().filter(|&other| *other == own).count(),
+            is_one_of_several: ranks.are_several(),
         })
     }
 
@@ -31,7 +33,7 @@ impl Placement {
 
     /// What keeps ranks with `threads` each, on a host with that many `gpus`, from their best.
     pub fn warnings(&self, threads: usize, gpus: Option<usize>) -> Vec<Warning> {
-        if !ranks().are_several() {
+        if !self.is_one_of_several {
             return Vec::new();
         }
         // SAFETY: `sysconf` only reads a setting.

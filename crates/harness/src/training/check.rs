@@ -1,32 +1,27 @@
 //! Holds a model on the run's backend to the same model on `cpu`, `stock` and f32.
 
 use super::{
-    Workload,
-    learner::{LossScale, differentiate},
-    phases::Phases,
+    answers::{
+        Outputs, gradient_rows, loss_and_gradients, output_rows, outputs, perturbed_model, row,
+    },
+    batch::HostBatch,
+    digest::sketch,
+    parts::Parts,
 };
-use crate::Run;
-use burn::{
-    module::Module,
-    tensor::{DType, Device, Tensor, TensorData},
-};
+use crate::run::Run;
+use burn::{module::Module, tensor::TensorData};
 use burnmark_core::{
     Result,
     check::{Tolerances, Verdict, relative_error},
-    random::Seed,
-    record::CheckStatus,
+    record::{CheckStatus, Digest},
 };
 use burnmark_ops::{
     Ops,
     optimizer::Optimizer,
-    parameters::{self, Arrays, Gradients, Replace, floats},
+    parameters::{self, Arrays, Gradients, floats},
 };
-use rand::RngExt;
 use std::slice;
 
-/// What the reference may spend on a forward pass, and the most rows that it takes.
-const OUTPUT_BUDGET: (f64, usize) = (2e10, 4096);
-const GRADIENT_BUDGET: (f64, usize) = (5e9, 256);
 /// By chance a ReLU's input rounds to the other side of 0 and moves a gradient past its tolerance.
 /// Other weights escape that chance; a wrong kernel fails on them all.
 const DRAWS: u64 = 4;
@@ -35,206 +30,150 @@ const UPDATE_RATE: f64 = 0.05;
 /// Outputs are logits, so anything much smaller than this is as good as 0.
 const OUTPUT_FLOOR: f64 = 1e-3;
 
-pub(super) fn check<W: Workload>(
-    workload: &W,
-    timed: &W::Batch,
+pub(super) fn check<M: Module, B: HostBatch>(
+    parts: &Parts<M, B>,
+    timed: &B,
     trains: bool,
     run: &mut Run,
 ) -> Result<()> {
-    // Operators of its own, so that the record lists only those that the timed steps used.
-    let ops = Ops::new(run.device(), run.flags.implementation, run.flags.precision);
-    if ops.is_reference() && !run.flags.no_check {
-        run.ledger.record.check.status = CheckStatus::Reference;
+    if run.flags.no_check {
         return Ok(());
     }
-    let checker = Checker {
-        workload,
-        ops,
+    let mut checker = Checker {
+        parts,
+        // Operators of its own, so that the record lists only those that the timed steps used.
+        ops: Ops::new(run.device(), run.flags.implementation, run.flags.precision),
+        reference: Ops::reference(),
         tolerances: run.arithmetic().tolerances(),
+        digest: Digest::new(),
     };
-    let compared = if trains {
-        "outputs, loss, gradients and an update"
+    run.read_peak_memory();
+    let small = trains.then(|| timed.select(&gradient_rows(parts.objective, timed)));
+    if run.flags.compile_only {
+        return checker.compile(timed, small);
+    }
+    if checker.ops.is_reference() {
+        checker.digest_alone(timed, small)?;
+        run.recorder.record.check.status = CheckStatus::Reference;
     } else {
-        "outputs"
-    };
-    run.check(&format!("{compared} against cpu stock f32"), || {
-        let mut verdict = checker.outputs(timed)?;
-        if trains {
-            let small = workload.select(timed, &spread_rows(workload, timed, GRADIENT_BUDGET));
-            let mut training = checker.training(&small, 0)?;
+        let compared = match trains {
+            true => "outputs, loss, gradients and an update",
+            false => "outputs",
+        };
+        run.check(&format!("{compared} against cpu stock f32"), || {
+            checker.verdict(timed, small)
+        })?;
+    }
+    run.recorder.record.check.digest = checker.digest;
+    Ok(())
+}
+
+struct Checker<'a, M: Module, B: HostBatch> {
+    parts: &'a Parts<'a, M, B>,
+    ops: Ops,
+    reference: Ops,
+    tolerances: Tolerances,
+    /// Of the run's own answers, on the first set of weights.
+    digest: Digest,
+}
+
+impl<M: Module, B: HostBatch> Checker<'_, M, B> {
+    fn outputs_on(&self, ops: &Ops, batch: &B) -> Result<Outputs> {
+        let objective = self.parts.objective;
+        outputs(
+            objective,
+            &perturbed_model(objective, ops.device(), 0)?,
+            batch,
+            ops,
+        )
+    }
+
+    fn gradients_on(&self, ops: &Ops, batch: &B, draw: u64) -> Result<(M, f32, Arrays)> {
+        let (objective, batches) = (self.parts.objective, slice::from_ref(batch));
+        let model = perturbed_model(objective, &ops.device().clone().autodiff(), draw)?;
+        let (loss, gradients) = loss_and_gradients(objective, &model, batches, ops)?;
+        Ok((model, loss, gradients))
+    }
+
+    /// The run's own half of the check, for the kernels that it needs.
+    fn compile(&self, timed: &B, small: Option<B>) -> Result<()> {
+        self.outputs_on(&self.ops, timed)?;
+        if let Some(small) = small {
+            let (model, _, gradients) = self.gradients_on(&self.ops, &small, 0)?;
+            self.changes(model, gradients, &self.ops)?;
+        }
+        Ok(())
+    }
+
+    /// The reference has nothing to be held to here, but another build can be held to its digest.
+    fn digest_alone(&mut self, timed: &B, small: Option<B>) -> Result<()> {
+        let rows = output_rows(self.parts.objective, timed);
+        self.note_outputs(&self.outputs_on(&self.ops, &timed.select(&rows))?);
+        if let Some(small) = small {
+            let (_, loss, gradients) = self.gradients_on(&self.ops, &small, 0)?;
+            self.note_gradients(loss, &gradients);
+        }
+        Ok(())
+    }
+
+    fn note_outputs(&mut self, outputs: &Outputs) {
+        let parts = outputs.iter().map(|(name, values)| (*name, &values[..]));
+        self.digest.insert("outputs".into(), sketch(parts));
+    }
+
+    fn note_gradients(&mut self, loss: f32, gradients: &Arrays) {
+        let parts = gradients
+            .iter()
+            .map(|(name, it)| (name.as_str(), floats(it)));
+        self.digest.insert("loss".into(), vec![loss.into()]);
+        self.digest.insert("gradients".into(), sketch(parts));
+    }
+
+    fn verdict(&mut self, timed: &B, small: Option<B>) -> Result<Verdict> {
+        let mut verdict = self.outputs(timed)?;
+        if let Some(small) = small {
+            let mut training = self.training(&small, 0)?;
             for draw in 1..DRAWS {
                 if !training.passed() {
-                    training = checker.training(&small, draw)?;
+                    training = self.training(&small, draw)?;
                 }
             }
             verdict.merge(training);
         }
         Ok(verdict)
-    })
-}
-
-/// The workload's model with noise in its biases and scales, whose zeros and ones would make other
-/// gradients zero and hide mistakes.
-pub(super) fn lively_model<W: Workload>(
-    workload: &W,
-    device: &Device,
-    draw: u64,
-) -> Result<W::Model> {
-    struct Fill {
-        seed: Seed,
-        norm_bias: f32,
-        /// The module whose scale, all ones, came last.
-        fresh_norm: Option<String>,
-        outcome: Result<()>,
     }
-    impl Replace for Fill {
-        fn replace<const D: usize>(&mut self, name: String, tensor: Tensor<D>) -> Tensor<D> {
-            let values = if D == 1 {
-                parameters::read(tensor.clone())
-            } else {
-                return tensor;
-            };
-            let Ok(mut values) = values.map_err(|error| self.outcome = Err(error)) else {
-                return tensor;
-            };
-            let mut generator = self.seed.named(&name).generator();
-            let all_zero = values.iter().all(|&value| value == 0.0);
-            let module = name.rsplit_once('.').map(|(module, _)| module.to_owned());
-            let is_norm_bias = name.ends_with(".bias") && self.fresh_norm == module;
-            let centre = if is_norm_bias { self.norm_bias } else { 0.0 };
-            if name.ends_with(".weight") {
-                self.fresh_norm = module.filter(|_| values.iter().all(|&value| value == 1.0));
-            }
-            for value in &mut values {
-                let noise = generator.random_range(0.05..0.15f32)
-                    * if generator.random() { 1.0 } else { -1.0 };
-                *value = if all_zero {
-                    centre + noise
-                } else {
-                    *value * (1.0 + noise)
-                };
-            }
-            Tensor::from_data(
-                TensorData::new(values, tensor.dims()),
-                (&tensor.device(), DType::F32),
-            )
-        }
-    }
-    let mut fill = Fill {
-        seed: Seed::new(draw),
-        norm_bias: W::CHECKED_NORM_BIAS,
-        fresh_norm: None,
-        outcome: Ok(()),
-    };
-    let model = parameters::replace(workload.model(device)?, &mut fill);
-    fill.outcome.map(|()| model)
-}
 
-/// Rows from the first to the last, as many as the budget allows.
-fn spread_rows<W: Workload>(
-    workload: &W,
-    batch: &W::Batch,
-    (flops, most): (f64, usize),
-) -> Vec<usize> {
-    let work = workload.work(batch);
-    let rows = work.units as usize;
-    let count = ((flops / work.flops * rows as f64) as usize)
-        .clamp(2, most)
-        .min(rows);
-    (0..count)
-        .map(|index| index * (rows - 1) / (count - 1).max(1))
-        .collect()
-}
-
-pub(super) fn outputs_of<W: Workload>(
-    workload: &W,
-    model: &W::Model,
-    batch: &W::Batch,
-    ops: &Ops,
-) -> Result<Vec<f32>> {
-    parameters::read(workload.forward(model, &workload.upload(batch, ops.device()), ops))
-}
-
-/// Some rows of a batch, and the reference's outputs for them.
-pub(super) fn reference_outputs<W: Workload>(
-    workload: &W,
-    model: &W::Model,
-    batch: &W::Batch,
-) -> Result<(Vec<usize>, Vec<f32>)> {
-    let rows = spread_rows(workload, batch, OUTPUT_BUDGET);
-    let outputs = outputs_of(
-        workload,
-        model,
-        &workload.select(batch, &rows),
-        &Ops::reference(),
-    )?;
-    Ok((rows, outputs))
-}
-
-/// The loss and its gradients, with dropout off.
-pub(super) fn loss_and_gradients<W: Workload>(
-    workload: &W,
-    model: &W::Model,
-    batches: &[W::Batch],
-    ops: &Ops,
-) -> Result<(f32, Arrays)> {
-    let mut scale = LossScale::for_precision(ops.precision());
-    loop {
-        let (gradients, loss) = differentiate(
-            workload,
-            model,
-            batches,
-            scale,
-            |_| ops.clone(),
-            &mut Phases::off(),
-            &mut Vec::new(),
-        )?;
-        if let Some(gradients) = LossScale::unscale(&mut scale, gradients, ops)? {
-            return Ok((parameters::read(loss)?[0], gradients.to_host()?));
-        }
-    }
-}
-
-struct Checker<'a, W> {
-    workload: &'a W,
-    ops: Ops,
-    tolerances: Tolerances,
-}
-
-impl<W: Workload> Checker<'_, W> {
-    fn outputs(&self, batch: &W::Batch) -> Result<Verdict> {
-        let workload = self.workload;
-        let (rows, expected) = reference_outputs(
-            workload,
-            &lively_model(workload, &Device::flex(), 0)?,
-            batch,
-        )?;
-        let all = outputs_of(
-            workload,
-            &lively_model(workload, self.ops.device(), 0)?,
-            batch,
-            &self.ops,
-        )?;
-        let width = expected.len() / rows.len();
-        let row = |&row: &usize| all.get(row * width..(row + 1) * width).unwrap_or_default();
-        let actual: Vec<_> = rows.iter().flat_map(row).copied().collect();
-        let mut verdict = Verdict::default();
-        verdict.compare(
-            "outputs",
-            relative_error(&actual, &expected, OUTPUT_FLOOR),
-            self.tolerances.output,
+    fn outputs(&mut self, batch: &B) -> Result<Verdict> {
+        let objective = self.parts.objective;
+        let (rows, all_rows) = (
+            output_rows(objective, batch),
+            objective.work(batch).units as usize,
         );
+        let expected = self.outputs_on(&self.reference, &batch.select(&rows))?;
+        let (mut actual, mut verdict) = (self.outputs_on(&self.ops, batch)?, Verdict::default());
+        for ((name, values), (_, expected)) in actual.iter_mut().zip(expected) {
+            *values = Vec::from_iter(
+                rows.iter()
+                    .flat_map(|&it| row(values, it, all_rows))
+                    .copied(),
+            );
+            verdict.compare(
+                *name,
+                relative_error(values, &expected, OUTPUT_FLOOR),
+                self.tolerances.output,
+            );
+        }
+        self.note_outputs(&actual);
         Ok(verdict)
     }
 
-    fn training(&self, batch: &W::Batch, draw: u64) -> Result<Verdict> {
-        let (workload, batches, reference) =
-            (self.workload, slice::from_ref(batch), Ops::reference());
-        let model_for = |ops: &Ops| lively_model(workload, &ops.device().clone().autodiff(), draw);
-        let (reference_model, model) = (model_for(&reference)?, model_for(&self.ops)?);
-        let (expected_loss, expected) =
-            loss_and_gradients(workload, &reference_model, batches, &reference)?;
-        let (loss, gradients) = loss_and_gradients(workload, &model, batches, &self.ops)?;
+    fn training(&mut self, batch: &B, draw: u64) -> Result<Verdict> {
+        let (reference_model, expected_loss, expected) =
+            self.gradients_on(&self.reference, batch, draw)?;
+        let (model, loss, gradients) = self.gradients_on(&self.ops, batch, draw)?;
+        if draw == 0 {
+            self.note_gradients(loss, &gradients);
+        }
 
         let mut verdict = Verdict::default();
         verdict.compare(
@@ -262,7 +201,7 @@ impl<W: Workload> Checker<'_, W> {
 
         // Both optimizers get the same gradients, since Adam would blow up the noise in tiny ones.
         let changes = self.changes(model, expected.clone(), &self.ops)?;
-        let expected = self.changes(reference_model, expected, &reference)?;
+        let expected = self.changes(reference_model, expected, &self.reference)?;
         let typical = root_mean_square(expected.values());
         compare_each(
             &mut verdict,
@@ -276,12 +215,11 @@ impl<W: Workload> Checker<'_, W> {
     }
 
     /// What one update adds to each weight.
-    fn changes(&self, model: impl Module, gradients: Arrays, ops: &Ops) -> Result<Arrays> {
+    fn changes(&self, model: M, gradients: Arrays, ops: &Ops) -> Result<Arrays> {
         let mut weights = parameters::weights(&model)?;
         weights.retain(|name, _| gradients.contains_key(name));
         let gradients = Gradients::from_host(gradients, ops.device());
-        let model =
-            Optimizer::new(self.workload.optimizer()).step(model, gradients, UPDATE_RATE, ops);
+        let model = Optimizer::new(self.parts.optimizer).step(model, gradients, UPDATE_RATE, ops);
         let after = parameters::weights(&model)?;
         for (name, array) in &mut weights {
             let values = array.as_mut_slice::<f32>().expect("weights are f32");

@@ -4,11 +4,11 @@ use super::{
     compression::{Compression, take_halves, take_largest},
     phases::Phases,
 };
-use crate::ranks::ranks;
+use crate::ranks::Ranks;
 use burn::tensor::TensorData;
 use burnmark_core::{
     Result,
-    record::{Measurement, RankFigures},
+    record::{Counts, Measurement, RankFigures},
     timing::{Meter, StepSample},
 };
 use burnmark_ops::parameters::{Arrays, floats};
@@ -47,6 +47,7 @@ pub(super) struct Traffic {
 }
 
 pub(super) struct Exchange {
+    pub ranks: Ranks,
     compression: Compression,
     /// What compression has held back of each gradient, in the order of their names.
     pub residual: Vec<f32>,
@@ -59,8 +60,9 @@ pub(super) struct Exchange {
 }
 
 impl Exchange {
-    pub fn new(compression: Compression) -> Self {
+    pub fn new(compression: Compression, ranks: Ranks) -> Self {
         Self {
+            ranks,
             compression,
             residual: Vec::new(),
             own: Vec::new(),
@@ -72,7 +74,7 @@ impl Exchange {
 
     /// A process alone still compresses, so that the effect on quality can be seen without MPI.
     pub fn is_needed(&self) -> bool {
-        ranks().are_several() || self.compression != Compression::None
+        self.ranks.are_several() || self.compression != Compression::None
     }
 
     /// The gradients and the loss of all ranks' examples. `began` is when this rank's own were
@@ -97,7 +99,7 @@ impl Exchange {
         let finite = self.compression == Compression::None || gradients.values().all(is_finite);
         phases.end("communication")?;
         let arrived = Instant::now();
-        let headers = ranks().gather(&Header {
+        let headers = self.ranks.gather(&Header {
             examples,
             loss_bits: loss.to_bits(),
             finite,
@@ -106,7 +108,7 @@ impl Exchange {
         phases.end("wait for ranks")?;
 
         if headers.iter().any(|header| header.examples == 0) {
-            fill_with_zeros(&mut gradients)?;
+            fill_with_zeros(&mut gradients, &self.ranks)?;
         }
         let all_examples = headers.iter().map(|header| header.examples).sum::<u64>() as f32;
         let weighted_loss = |header: &Header| {
@@ -153,7 +155,7 @@ impl Exchange {
         match compression {
             Compression::None => {
                 let buckets = self.own.chunks(BUCKET).zip(self.total.chunks_mut(BUCKET));
-                buckets.for_each(|(own, total)| ranks().sum(own, total));
+                buckets.for_each(|(own, total)| self.ranks.sum(own, total));
                 Ok(length * size_of::<f32>())
             }
             Compression::F16 => {
@@ -164,8 +166,8 @@ impl Exchange {
                     .zip(self.total.chunks_mut(BUCKET))
                 {
                     let (own, sums) = (&mut own[..total.len()], &mut sums[..total.len()]);
-                    take_halves(residual, ranks().count, own);
-                    ranks().sum_halves(own, sums);
+                    take_halves(residual, self.ranks.count, own);
+                    self.ranks.sum_halves(own, sums);
                     sums.convert_to_f32_slice(total);
                 }
                 Ok(length * size_of::<f16>())
@@ -193,7 +195,7 @@ impl Exchange {
             if next - bucket < BUCKET && next < self.total.len() {
                 continue;
             }
-            for part in ranks().gather_bytes(bytemuck::cast_slice(&entries))? {
+            for part in self.ranks.gather_bytes(bytemuck::cast_slice(&entries))? {
                 for [place, bits] in part
                     .chunks_exact(8)
                     .map(bytemuck::pod_read_unaligned::<[u32; 2]>)
@@ -219,10 +221,10 @@ impl Exchange {
 }
 
 /// Gives a rank without examples the shapes of rank 0, which always has some.
-fn fill_with_zeros(gradients: &mut Arrays) -> Result<()> {
+fn fill_with_zeros(gradients: &mut Arrays, ranks: &Ranks) -> Result<()> {
     let shape = |(name, array): (&String, &TensorData)| (name.clone(), array.shape().to_vec());
     let shapes: BTreeMap<_, _> = gradients.iter().map(shape).collect();
-    for (name, shape) in ranks().gather(&shapes)?.swap_remove(0) {
+    for (name, shape) in ranks.gather(&shapes)?.swap_remove(0) {
         gradients
             .entry(name)
             .or_insert_with(|| TensorData::zeros::<f32, _>(shape));
@@ -231,10 +233,16 @@ fn fill_with_zeros(gradients: &mut Arrays) -> Result<()> {
 }
 
 /// A meter's measurement, with each rank's own figures where there are several.
-pub(super) fn measurement_of_ranks(meter: &Meter, traffic: Traffic) -> Result<Measurement> {
+pub(super) fn measurement_of_ranks(
+    meter: &Meter,
+    counts: Option<Counts>,
+    traffic: Traffic,
+    ranks: &Ranks,
+) -> Result<Measurement> {
     let mut measurement = meter.measurement();
-    if ranks().are_several() {
-        measurement.by_rank = ranks().gather(&RankFigures {
+    measurement.counts = counts;
+    if ranks.are_several() {
+        measurement.by_rank = ranks.gather(&RankFigures {
             steps: meter.steps(),
             latency_ms: measurement.latency_ms.clone(),
             wait_s: traffic.wait.as_secs_f64(),

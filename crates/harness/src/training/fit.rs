@@ -1,303 +1,253 @@
 //! `--mode fit`: train for quality, evaluate after each epoch, and keep checkpoints.
 
 use super::{
-    CHECKPOINT_MEASUREMENT, Predictor, SavedWeights, Training, Workload,
-    checkpoint::{self, Checkpoints, History},
-    exchange::measurement_of_ranks,
-    learner::{Kept, Learner, Updates},
-    phases::Phases,
+    batch::{Batch, HostBatch},
+    checkpoint::{self, Checkpoints},
+    learner::Learner,
+    parts::Parts,
     plan::Plan,
-    predict::Evaluations,
     replicas,
-    timing::{add_gpu_phases, dropout_seed},
+    saved::{History, SavedWeights},
+    scoring::Scoring,
+    setup::Training,
+    traits::stream,
+    updates::Updates,
 };
-use crate::{Run, ranks::ranks};
+use crate::run::{CHECKPOINT_MEASUREMENT, Run};
 use burn::module::Module;
 use burnmark_core::{
     Error, ErrorKind, Result,
     events::Event,
-    record::{Evaluation, Target},
-    timing::{Bounds, Clock, Meter, StepSample, Work},
+    metrics::Direction,
+    record::{Evaluation, Measurement, Target},
+    timing::{Clock, Meter, StepSample, Work},
 };
-use burnmark_ops::{
-    optimizer::Optimizer,
-    parameters::{self, Arrays},
-};
+use burnmark_ops::parameters::{self, Arrays};
 use std::time::Duration;
 
-struct Fit<'a, 'run, W: Workload> {
+/// What one call of [`Training::fit`] found.
+#[non_exhaustive]
+pub struct Outcome<B = Batch> {
+    pub evaluations: Vec<Evaluation>,
+    pub best: Option<Evaluation>,
+    /// Of training, evaluation and checkpoints.
+    pub measurements: Vec<Measurement>,
+    /// For [`Training::check`].
+    pub timed_batch: Option<B>,
+}
+
+struct Fit<'a, 'run, M: Module, B: HostBatch> {
     training: &'a Training,
-    workload: &'a W,
+    parts: &'a Parts<'a, M, B>,
     plan: &'a Plan,
     run: &'a mut Run<'run>,
-    learner: Learner<W::Model>,
-    checkpoints: Option<Checkpoints>,
+    updates: Updates<'a, M, B>,
+    meter: Meter,
+    scoring: Scoring<'a, M, B>,
+    /// Its clocks stand where this run took over.
+    history: History,
+    first_step: Duration,
     /// `None` if no epoch of this run has been the best.
     best_weights: Option<Arrays>,
-    /// The clocks of time to target when this run took over.
-    earlier_s: [f64; 2],
-    first_step: Duration,
-    meter: Meter,
-    phases: Phases,
-    kept: Kept<W::Batch>,
-    evaluations: Evaluations<W::Batch>,
+    checkpoints: Option<Checkpoints>,
     checkpoint_meter: Meter,
 }
 
-/// Returns a batch of the timed shape.
-pub(super) fn fit<W: Workload>(
+pub(super) fn fit<M: Module, B: HostBatch>(
     training: &Training,
-    workload: &W,
-    plan: &Plan,
+    parts: &Parts<M, B>,
     run: &mut Run,
-) -> Result<Option<W::Batch>> {
-    let mut fit = Fit::prepare(training, workload, plan, run)?;
-    let was_polling = fit.run.ledger.set_polling(true);
+) -> Result<Outcome<B>> {
+    let plan = training.plan(parts, run)?;
+    let mut fit = Fit::prepare(training, parts, &plan, run)?;
+    let was_polling = fit.run.recorder.set_polling(true);
     let mut result = fit.run_epochs();
+    let interrupted = matches!(&result, Err(error) if error.kind == ErrorKind::Interrupted);
     // A launcher leaves its ranks no time to save; their last checkpoint stands.
-    if !ranks().are_several()
-        && result
-            .as_ref()
-            .is_err_and(|error| error.kind == ErrorKind::Interrupted)
-    {
+    if interrupted && !fit.run.timer.ranks.are_several() {
         result = fit.save_last().and(result);
     }
-    fit.run.ledger.set_polling(was_polling);
+    fit.run.recorder.set_polling(was_polling);
     result?;
     fit.finish()
 }
 
-impl<'a, 'run, W: Workload> Fit<'a, 'run, W> {
+impl<'a, 'run, M: Module, B: HostBatch> Fit<'a, 'run, M, B> {
     fn prepare(
         training: &'a Training,
-        workload: &'a W,
+        parts: &'a Parts<'a, M, B>,
         plan: &'a Plan,
         run: &'a mut Run<'run>,
     ) -> Result<Self> {
-        let (flags, metric, ops) = (&training.flags, workload.main_metric(), run.ops().clone());
-        if let Some(target) = flags
-            .target
-            .filter(|&target| target > 1.0 && !metric.ends_with("loss"))
-        {
-            return Err(Error::usage(format!(
-                "--target {target} cannot be reached: give {metric} on a scale to 1"
-            )));
-        }
-        let folder = flags.checkpoint_dir.as_deref();
-        let checkpoints = folder
-            .map(|folder| Checkpoints::open(folder, flags.resume))
-            .transpose()?;
-        let last = checkpoints
-            .as_ref()
-            .filter(|_| flags.resume)
-            .map(|it| it.last(&run.ledger.record, !plan.depends_on_epochs()));
+        let (flags, scoring) = (&training.flags, Scoring::new(parts, training, run));
+        let (metric, ranks) = (&scoring.main_metrics[0], run.timer.ranks.clone());
+        flags.target.map_or(Ok(()), |it| metric.check_target(it))?;
+        let open = |folder| Checkpoints::open(folder, flags.resume, &ranks);
+        let checkpoints = flags.checkpoint_dir.as_deref().map(open).transpose()?;
+        let last = checkpoints.as_ref().filter(|_| flags.resume);
+        let last = last.map(|it| it.last(run.record(), !plan.depends_on_epochs()));
         let last = last.transpose()?.flatten();
-        let model = training.starting_model(workload, &ops.device().clone().autodiff(), run)?;
-        let (learner, history) = match last {
-            Some(saved) => {
-                checkpoint::restore(saved, model, workload.optimizer(), flags.compress, &ops)?
-            }
-            None => (
-                Learner::new(model, Optimizer::new(workload.optimizer()), &ops)
-                    .compressing(flags.compress),
-                History::default(),
-            ),
-        };
+        let model =
+            training.starting_model(parts.objective, &run.device().clone().autodiff(), run)?;
+        let mut learner = Learner::new(model, parts.optimizer, flags.compress, run);
+        let restore = |saved| checkpoint::restore(saved, &mut learner, parts.optimizer, plan);
+        let mut history = last.map(restore).transpose()?.unwrap_or_default();
         if flags.resume {
-            replicas::require_agreement(learner.model(), &run.ledger.record)?;
+            replicas::require_agreement(learner.model(), run.record(), &ranks)?;
+            let (done, all) = (learner.updates, plan.total_updates());
+            run.tell(&format!("resuming after update {done} of {all}"));
         }
-        if flags.resume && ranks().is_first() {
-            eprintln!(
-                "resuming after update {} of {}",
-                learner.updates,
-                plan.total_updates()
-            );
-        }
-        let record = &mut run.ledger.record;
-        (record.evaluations, record.best) = (history.evaluations, history.best);
-        record.target = history.target.or(flags.target.map(|value| Target {
-            metric: metric.into(),
+        history.target = history.target.or(flags.target.map(|value| Target {
+            metric: metric.name.to_string(),
             value,
             ..Target::default()
         }));
-        Ok(Self {
-            checkpoints,
-            best_weights: None,
-            earlier_s: [history.elapsed_s, history.elapsed_training_s],
-            first_step: run.ledger.clock.now(),
-            meter: run.meter("train", W::UNIT).after_step(learner.updates),
-            phases: Phases::where_free(run.ledger.clock, &ops),
-            kept: Kept::default(),
-            evaluations: Evaluations::new(W::UNIT, run),
+        let mut fit = Self {
+            meter: run
+                .timer
+                .meter("train", &run.unit)
+                .after_step(learner.updates),
+            updates: Updates::new(
+                learner,
+                parts.objective,
+                plan,
+                stream(std::iter::empty()),
+                run,
+            ),
+            first_step: run.recorder.clock.now(),
             checkpoint_meter: Meter::new(CHECKPOINT_MEASUREMENT, "checkpoints"),
-            learner,
+            best_weights: None,
+            checkpoints,
+            history,
+            scoring,
             training,
-            workload,
+            parts,
             plan,
             run,
-        })
+        };
+        fit.show_history();
+        Ok(fit)
+    }
+
+    /// Copies it into the record, so that an interrupted run leaves what it had.
+    fn show_history(&mut self) {
+        let (record, history) = (&mut self.run.recorder.record, self.history.clone());
+        (record.evaluations, record.best, record.target) =
+            (history.evaluations, history.best, history.target);
     }
 
     fn run_epochs(&mut self) -> Result<()> {
         if !self.is_done() {
-            let (workload, model) = (self.workload, self.learner.model().valid());
-            workload.begin(&mut self.predictor(&model, None))?;
+            (self.scoring).begin(&self.updates.learner.model().valid(), self.run)?;
         }
         while !self.is_done() {
-            let epoch = self.epochs_evaluated() + 1;
-            self.run.ledger.emit(Event::EpochStarted { epoch })?;
+            let epoch = self.history.epochs() + 1;
+            self.run.recorder.emit(Event::EpochStarted { epoch })?;
             self.train(epoch)?;
-            self.run.ledger.emit(Event::EpochEnded { epoch })?;
+            self.run.recorder.emit(Event::EpochEnded { epoch })?;
             self.evaluate(epoch)?;
+            self.show_history();
             self.save_last()?;
-            self.run.ledger.save()?;
+            self.run.recorder.save()?;
         }
         Ok(())
     }
 
-    fn epochs_evaluated(&self) -> u64 {
-        self.run
-            .ledger
-            .record
-            .evaluations
-            .last()
-            .map_or(0, |last| last.epoch)
-    }
-
     fn is_done(&self) -> bool {
-        let (record, epochs) = (&self.run.ledger.record, self.epochs_evaluated());
-        let since_best = epochs - record.best.as_ref().map_or(0, |best| best.epoch);
+        let (History { best, target, .. }, epochs) = (&self.history, self.history.epochs());
+        let since_best = epochs - best.as_ref().map_or(0, |best| best.epoch);
         epochs >= self.plan.epochs()
-            || record
-                .target
-                .as_ref()
-                .is_some_and(|target| target.reached_s.is_some())
-            || self
-                .training
-                .flags
-                .patience
-                .is_some_and(|patience| since_best >= patience as u64)
+            || target.as_ref().is_some_and(|it| it.reached_s.is_some())
+            || (self.training.flags.patience).is_some_and(|it| since_best >= it as u64)
     }
 
     /// Runs what is left of an epoch, which counts from 1.
     fn train(&mut self, epoch: u64) -> Result<()> {
-        let (end, ops) = (
-            (epoch * self.plan.updates_per_epoch()).min(self.plan.total_updates()),
-            self.run.ops().clone(),
+        let (end, every) = (
+            self.plan.end_of_epoch(epoch),
+            self.training.flags.checkpoint_every,
         );
-        let interval = self
-            .training
-            .flags
-            .checkpoint_every
-            .map_or(u64::MAX, |updates| updates as u64);
-        let mut batches = self.plan.rest_of_epoch(self.workload, self.learner.updates);
-        while self.learner.updates < end {
-            let first = self.learner.updates;
+        let interval = every.map_or(u64::MAX, |updates| updates as u64);
+        self.updates.stream =
+            (self.plan).rest_of_epoch(self.parts.source, self.updates.learner.updates);
+        while self.updates.learner.updates < end {
+            let first = self.updates.learner.updates;
             let count = (end - first).min(interval - first % interval);
-            let mut updates = Updates {
-                workload: self.workload,
-                learner: &mut self.learner,
-                plan: self.plan,
-                ops: &ops,
-                dropout: Some(dropout_seed(self.run)),
-                phases: &mut self.phases,
-                batches: batches.by_ref().take(count as usize),
-                kept: &mut self.kept,
-            };
-            self.run.time(
+            self.updates.until = first + count;
+            let (timer, recorder) = (&self.run.timer, &mut *self.run.recorder);
+            timer.time_all(
+                recorder,
                 &mut self.meter,
-                Bounds::default(),
                 Some(epoch),
                 Some(count),
-                &mut updates,
+                &mut self.updates,
             )?;
-
-            if self.learner.updates < end {
+            if self.updates.learner.updates < end {
                 self.save_last()?;
             }
         }
+        // Its samples and loaders are not to count in the evaluation's memory.
+        self.updates.stream = stream(std::iter::empty());
         Ok(())
     }
 
     fn evaluate(&mut self, epoch: u64) -> Result<()> {
-        let model = replicas::with_first_ranks_statistics(self.learner.model().valid())?;
-        let update = self.learner.updates;
-        let evaluated_before = self.run.ledger.record.evaluations.len();
-        let evaluation = self
-            .predictor(&model, Some(epoch))
-            .evaluate(update)
-            .inspect_err(|_| {
-                // An interrupted evaluation is done again in full by the run that resumes.
-                self.run
-                    .ledger
-                    .record
-                    .evaluations
-                    .truncate(evaluated_before);
-            })?;
-        if (evaluation.metrics.iter())
-            .any(|(name, value)| name.ends_with("loss") && value.is_none())
-        {
-            let message = format!(
-                "the evaluation loss is not finite after epoch {epoch}; lower --learning-rate"
-            );
-            return Err(Error::new(ErrorKind::Diverged, message));
-        }
-        self.note_target(&evaluation);
-        let best = self.run.ledger.record.best.as_ref();
-        let best = best.filter(|_| !self.workload.prefers_newest());
-        if best.is_none_or(|best| {
-            self.workload.merit(&evaluation.metrics) > self.workload.merit(&best.metrics)
-        }) {
+        let learner = &self.updates.learner;
+        let model =
+            replicas::with_first_ranks_statistics(learner.model().valid(), &self.run.timer.ranks)?;
+        let evaluations = (self.scoring).score(&model, Some(epoch), learner.updates, self.run)?;
+        let deciding = evaluations.first().cloned();
+        let deciding =
+            deciding.ok_or_else(|| Error::internal("the workload has no split to score"))?;
+        self.require_finite_losses(&deciding)?;
+        self.history.evaluations.extend(evaluations);
+        self.note_target(&deciding);
+        let (scorer, main) = (self.parts.scorer, &self.scoring.main_metrics);
+        let best = self.history.best.as_ref();
+        if best.is_none_or(|best| scorer.is_better(&deciding.metrics, &best.metrics, main)) {
             let weights = parameters::weights(&model)?;
             self.checkpoint(|fit, checkpoints| {
-                checkpoints.save_best(&weights, &evaluation, &fit.run.ledger.record)?;
-                fit.workload.save_best(&model, &checkpoints.folder)
+                checkpoints.save_best(&weights, &deciding, fit.run.record())?;
+                fit.parts.objective.save(&model, &checkpoints.folder)
             })?;
-            (self.best_weights, self.run.ledger.record.best) = (Some(weights), Some(evaluation));
+            (self.best_weights, self.history.best) = (Some(weights), Some(deciding));
         }
         Ok(())
     }
 
-    fn predictor<'b>(
-        &'b mut self,
-        model: &'b W::Model,
-        epoch: Option<u64>,
-    ) -> Predictor<'b, 'run, W> {
-        Predictor {
-            model,
-            run: self.run,
-            workload: self.workload,
-            totals: &mut self.evaluations,
-            epoch,
+    /// A correlation may be undefined, but what should fall has then grown without bound.
+    fn require_finite_losses(&self, evaluation: &Evaluation) -> Result<()> {
+        let about = self.run.record().about();
+        let mut undefined = evaluation
+            .metrics
+            .iter()
+            .filter(|(_, value)| value.is_none());
+        match undefined.find(|(name, _)| about.metric(name).direction == Direction::Lower) {
+            Some((name, _)) => Err(Error::new(
+                ErrorKind::Diverged,
+                format!(
+                    "the evaluation {name} is not finite after epoch {}; lower --learning-rate",
+                    evaluation.epoch
+                ),
+            )),
+            None => Ok(()),
         }
     }
 
     /// Seconds since the first touch of the data, and since the first step.
     fn elapsed_s(&self) -> [f64; 2] {
-        let now = self.run.ledger.clock.now();
-        let [total, training] =
-            [self.training.began, self.first_step].map(|start| (now - start).as_secs_f64());
-        [self.earlier_s[0] + total, self.earlier_s[1] + training]
+        let since = |start: Duration| (self.run.recorder.clock.now() - start).as_secs_f64();
+        [
+            self.history.elapsed_s + since(self.training.began),
+            self.history.elapsed_training_s + since(self.first_step),
+        ]
     }
 
     fn note_target(&mut self, evaluation: &Evaluation) {
-        let [total, training] = self.elapsed_s();
-        let Some(target) = &mut self.run.ledger.record.target else {
-            return;
-        };
-        let reached = |value: f64| {
-            if target.metric.ends_with("loss") {
-                value <= target.value
-            } else {
-                value >= target.value
-            }
-        };
-        if evaluation
-            .metrics
-            .get(&target.metric)
-            .copied()
-            .flatten()
-            .is_some_and(reached)
+        let ([total, training], metric) = (self.elapsed_s(), &self.scoring.main_metrics[0]);
+        if let Some(target) = &mut self.history.target
+            && let Some(&Some(value)) = evaluation.metrics.get(&target.metric)
+            && metric.reaches(value, target.value)
         {
             (target.reached_s, target.reached_training_s) = (Some(total), Some(training));
         }
@@ -307,74 +257,65 @@ impl<'a, 'run, W: Workload> Fit<'a, 'run, W> {
         if self.checkpoints.is_none() {
             return Ok(());
         }
-        let residuals = checkpoint::gather_residuals(&self.learner)?;
+        let residuals = checkpoint::gather_residuals(&self.updates.learner)?;
         self.checkpoint(|fit, checkpoints| {
-            let (record, [elapsed_s, elapsed_training_s]) =
-                (&fit.run.ledger.record, fit.elapsed_s());
+            let (learner, [elapsed_s, elapsed_training_s]) =
+                (&fit.updates.learner, fit.elapsed_s());
             let history = History {
-                evaluations: record.evaluations.clone(),
-                best: record.best.clone(),
-                target: record.target.clone(),
                 elapsed_s,
                 elapsed_training_s,
+                ..fit.history.clone()
             };
-            checkpoints.save_last(&fit.learner, residuals, history, record)?;
-            checkpoints.keep_newest(fit.training.flags.keep_checkpoints, fit.learner.updates)
+            checkpoints.save_last(learner, residuals, history, fit.run.record())?;
+            checkpoints.keep_newest(fit.training.flags.keep_checkpoints, learner.updates)
         })
     }
 
     /// Runs `save` if there is a folder for checkpoints, timed under its own name.
     fn checkpoint(&mut self, save: impl FnOnce(&Self, &Checkpoints) -> Result<()>) -> Result<()> {
-        let Some(checkpoints) = self.checkpoints.as_ref().filter(|_| ranks().is_first()) else {
+        let writes = self.run.timer.ranks.is_first();
+        let Some(checkpoints) = self.checkpoints.as_ref().filter(|_| writes) else {
             return Ok(());
         };
-        let started = self.run.ledger.clock.now();
+        let started = self.run.recorder.clock.now();
         save(self, checkpoints)?;
         self.checkpoint_meter.enter(&mut StepSample {
             steps: 1,
             started,
-            time: self.run.ledger.clock.now() - started,
+            time: self.run.recorder.clock.now() - started,
             work: Work::new(1, []),
             ..StepSample::default()
         });
         Ok(())
     }
 
-    fn finish(mut self) -> Result<Option<W::Batch>> {
-        let last = self.learner.model().valid();
+    fn finish(mut self) -> Result<Outcome<B>> {
+        let last = self.updates.learner.model().valid();
         let best = match (self.best_weights.take(), &self.checkpoints) {
             (Some(mut weights), _) => {
                 parameters::load(last, &mut weights).map_err(Error::internal)?
             }
-            (None, Some(checkpoints)) if ranks().is_first() => {
+            (None, Some(checkpoints)) if self.run.timer.ranks.is_first() => {
                 SavedWeights::read(&checkpoints.folder)?.load_into(last)?
             }
             (None, _) => last,
         };
-        let workload = self.workload;
-        self.predictor(&best, None).finish()?;
+        self.scoring.finish(&best, self.run)?;
         drop(best);
-        self.phases.enter_in(&mut self.meter);
-        let traffic = self.learner.exchange.traffic;
-        if self.meter.steps() > 0 {
-            add_gpu_phases(
-                workload,
-                &mut self.learner,
-                self.plan,
-                &mut self.meter,
-                self.run,
-            )?;
-        }
-        let measurements = [
-            measurement_of_ranks(&self.meter, traffic)?,
-            self.evaluations.meter.measurement(),
+        let (train, timed_batch) = self.updates.conclude(self.meter, self.run)?;
+        let totals = self.scoring.totals;
+        let mut measurements = vec![
+            train,
+            totals.measurement(),
             self.checkpoint_meter.measurement(),
         ];
-        let ran = measurements
-            .into_iter()
-            .chain(self.evaluations.others)
-            .filter(|it| it.work > 0 || it.cold_start_ms.is_some());
-        self.run.ledger.record.measurements.extend(ran);
-        Ok(self.kept.largest.0)
+        measurements.extend(totals.into_others());
+        measurements.retain(|it| it.work > 0 || it.cold_start_ms.is_some());
+        Ok(Outcome {
+            evaluations: self.history.evaluations,
+            best: self.history.best,
+            measurements,
+            timed_batch,
+        })
     }
 }

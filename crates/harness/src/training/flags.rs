@@ -1,7 +1,7 @@
 //! The flags of every model workload.
 
-use super::Compression;
-use crate::{Run, ranks::ranks, values};
+use super::compression::Compression;
+use crate::{command_line::values, run::Run};
 use burnmark_core::{Error, Result, record::Warning};
 use serde::Serialize;
 use std::path::PathBuf;
@@ -35,6 +35,7 @@ pub struct ModelFlags {
     pub mode: Option<Mode>,
     /// The data set [default: synthetic data that can be learned]
     #[arg(long, value_name = "PATH")]
+    #[serde(serialize_with = "values::any_path")]
     pub data: Option<PathBuf>,
     /// A preset with random weights, or weights to load
     #[arg(long, value_name = "NAME")]
@@ -66,8 +67,8 @@ pub struct ModelFlags {
     /// Stop after this many epochs without a better main metric
     #[arg(long, value_name = "N", value_parser = values::count)]
     pub patience: Option<usize>,
-    /// Stop when the main metric reaches this, on a scale to 1
-    #[arg(long, value_name = "VALUE", value_parser = values::non_negative)]
+    /// Stop when the main metric reaches this; shares are on a scale to 1
+    #[arg(long, value_name = "VALUE", value_parser = |text: &str| values::number(text, |_| true, "for the main metric"))]
     pub target: Option<f64>,
     /// Where fit keeps its best and last checkpoints, and eval and infer find the best
     #[arg(long, value_name = "DIR")]
@@ -105,6 +106,8 @@ impl ModelFlags {
             "--steps and --seconds bound only timing runs; add --mode train or infer, or leave them out"
         } else if run.is_export() && !times_steps {
             "twins only time steps; give --export with --mode train or infer"
+        } else if run.flags.compile_only && !times_steps {
+            "--compile-only prepares a timing run; give it with --mode train or infer"
         } else if self.checkpoint_dir.is_some() && mode == Mode::Train {
             "--mode train only times steps and saves nothing; give --checkpoint-dir with --epochs"
         } else if run.is_export() && self.compress != Compression::None {
@@ -128,8 +131,7 @@ impl ModelFlags {
     }
 
     /// The most examples in one forward pass, and the examples in one update.
-    pub(super) fn resolve_batch_sizes(&self) -> Result<(usize, usize)> {
-        let ranks = ranks().count;
+    pub(super) fn resolve_batch_sizes(&self, ranks: usize) -> Result<(usize, usize)> {
         match self.global_batch_size {
             None => Ok((self.batch_size, self.batch_size * self.accumulate * ranks)),
             Some(total) if total < ranks => Err(Error::usage(format!(

@@ -1,27 +1,22 @@
-//! One update: forward and backward over its batches, then the optimizer.
+//! One update: forward and backward over its batches, the exchange between ranks, the optimizer.
 
 use super::{
-    Compression, Workload,
+    batch::{HostBatch, Named},
+    compression::Compression,
     exchange::{Contribution, Exchange},
     phases::Phases,
-    plan::Plan,
+    traits::{AnyObjective, Objective},
 };
-use burn::tensor::Tensor;
-use burnmark_core::{
-    Error, ErrorKind, Result,
-    random::Seed,
-    timing::{LossTerms, StepSample, Steps, Work},
-};
+use crate::run::Run;
+use burn::{module::Module, tensor::Tensor};
+use burnmark_core::{Error, ErrorKind, Result, random::Seed};
 use burnmark_ops::{
     Ops, Precision,
-    optimizer::Optimizer,
-    parameters::{self, Gradients, device_failure},
+    optimizer::{Optimizer, OptimizerConfig},
+    parameters::{self, Gradients},
 };
 use serde::{Deserialize, Serialize};
 use std::time::Instant;
-
-/// The backward pass costs twice the forward one, nominally.
-const TRAINING_FLOPS_FACTOR: f64 = 3.0;
 
 /// Keeps small f16 gradients from vanishing, by the rules and constants of PyTorch's `GradScaler`.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -69,31 +64,33 @@ impl LossScale {
     }
 }
 
-/// The gradients of the mean loss over `batches`, times the scale's factor, and that mean.
-/// Each batch runs with the operators that `ops_for` gives for its index, and adds its share of a
-/// loss with several terms to `terms`.
-pub(super) fn differentiate<W: Workload>(
-    workload: &W,
-    model: &W::Model,
-    batches: &[W::Batch],
+/// An update's mean loss, on the device.
+pub struct Loss {
+    pub total: Tensor<1>,
+    /// Where it has several terms: each batch's share of each, on this rank.
+    pub terms: Named<1>,
+}
+
+/// The gradients of the mean loss over `batches`, times the scale's factor, and that loss.
+/// Each batch runs with the operators that `ops_for` gives for its index.
+pub(super) fn differentiate<M: Module, B: HostBatch>(
+    objective: AnyObjective<M, B>,
+    model: &M,
+    batches: &[B],
     scale: Option<LossScale>,
     ops_for: impl Fn(u64) -> Ops,
     phases: &mut Phases,
-    terms: &mut Vec<(&'static str, Tensor<1>)>,
-) -> Result<(Gradients, Tensor<1>)> {
-    let sizes: Vec<_> = batches
-        .iter()
-        .map(|batch| workload.work(batch).units as f32)
-        .collect();
+) -> Result<(Gradients, Loss)> {
+    let sizes = Vec::from_iter(batches.iter().map(|it| objective.work(it).units as f32));
     let total: f32 = sizes.iter().sum();
-    let (mut gradients, mut losses) = (Gradients::default(), Vec::new());
+    let (mut gradients, mut losses, mut terms) = (Gradients::default(), Vec::new(), Vec::new());
     for (index, (batch, size)) in batches.iter().zip(sizes).enumerate() {
         let ops = ops_for(index as u64);
-        let input = workload.upload(batch, &ops.device().clone().autodiff());
+        let input = batch.upload(&ops.device().clone().autodiff());
         phases.end("upload")?;
-        let outputs = workload.forward(model, &input, &ops);
+        let outputs = objective.forward(model, &input, &ops);
         phases.end("forward")?;
-        let mut own = workload.loss_terms(outputs, &input, &ops);
+        let Named(mut own) = objective.loss(outputs, &input, &ops);
         if batches.len() > 1 {
             own.iter_mut()
                 .for_each(|(_, term)| *term = term.clone() * (size / total));
@@ -108,213 +105,112 @@ pub(super) fn differentiate<W: Workload>(
         gradients.add(Gradients::of(&scaled, model));
         phases.end("backward")?;
     }
-    let loss = losses.into_iter().reduce(|sum, loss| sum + loss);
-    Ok((gradients, loss.expect("an update has a batch")))
+    let total = losses.into_iter().reduce(|sum, loss| sum + loss);
+    let (total, terms) = (total.expect("an update has a batch"), Named(terms));
+    Ok((gradients, Loss { total, terms }))
 }
 
-/// A model in training. It is all that a checkpoint needs to hold.
-pub(super) struct Learner<M> {
+/// A model in training, with all that a checkpoint holds of it.
+pub struct Learner<M> {
     /// Empty only inside an update, where the optimizer must own it to work in place.
-    model: Option<M>,
-    pub optimizer: Optimizer,
-    pub loss_scale: Option<LossScale>,
+    pub(super) model: Option<M>,
+    pub(super) optimizer: Optimizer,
+    pub(super) loss_scale: Option<LossScale>,
     /// Updates done, with any that loss scaling skipped.
-    pub updates: u64,
-    pub exchange: Exchange,
+    pub(super) updates: u64,
+    pub(super) exchange: Exchange,
+    /// `None` turns dropout off.
+    pub(super) dropout: Option<Seed>,
+    pub(super) phases: Phases,
+    pub(super) ops: Ops,
 }
 
-impl<M> Learner<M> {
-    pub fn new(model: M, optimizer: Optimizer, ops: &Ops) -> Self {
+impl<M: Module> Learner<M> {
+    /// `model` is on the run's device, with autodiff.
+    pub fn new(model: M, optimizer: OptimizerConfig, compression: Compression, run: &Run) -> Self {
+        let (ops, ranks) = (run.ops().clone(), &run.timer.ranks);
+        let dropout = run.seed().named("dropout");
         Self {
             model: Some(model),
-            optimizer,
+            optimizer: Optimizer::new(optimizer),
             loss_scale: LossScale::for_precision(ops.precision()),
             updates: 0,
-            exchange: Exchange::new(Compression::None),
+            exchange: Exchange::new(compression, ranks.clone()),
+            dropout: Some(match ranks.index {
+                0 => dropout,
+                rank => dropout.named("rank").at(rank as u64),
+            }),
+            phases: Phases::where_free(run.recorder.clock, &ops),
+            ops,
         }
-    }
-
-    #[must_use]
-    pub fn compressing(self, compression: Compression) -> Self {
-        Self {
-            exchange: Exchange::new(compression),
-            ..self
-        }
-    }
-
-    /// Turns this rank's gradients and loss, if it had examples, into those of all ranks.
-    fn average(
-        &mut self,
-        own: Option<(Gradients, Tensor<1>)>,
-        examples: u64,
-        ops: &Ops,
-        phases: &mut Phases,
-    ) -> Result<(Gradients, Tensor<1>)> {
-        // The backward pass may still be running, and is no part of the communication.
-        ops.device().sync().map_err(device_failure)?;
-        let began = Instant::now();
-        let (gradients, loss) = match own {
-            Some((gradients, loss)) => (gradients.to_host()?, parameters::read(loss)?[0]),
-            None => Default::default(),
-        };
-        let loss_scale = self.loss_scale.map_or(1.0, |scale| scale.factor);
-        let own = Contribution {
-            examples,
-            loss,
-            gradients,
-            loss_scale,
-        };
-        let (gradients, loss) = self.exchange.average(own, began, phases)?;
-        let gradients = Gradients::from_host(gradients, ops.device());
-        phases.end("communication")?;
-        Ok((gradients, Tensor::from_floats([loss], ops.device())))
     }
 
     pub fn model(&self) -> &M {
         self.model.as_ref().expect("no update is under way")
     }
-}
 
-/// A learner's updates, as the timing loop sees them.
-pub(super) struct Updates<'a, W: Workload, I> {
-    pub workload: &'a W,
-    pub learner: &'a mut Learner<W::Model>,
-    pub plan: &'a Plan,
-    pub ops: &'a Ops,
-    /// `None` turns dropout off.
-    pub dropout: Option<Seed>,
-    pub phases: &'a mut Phases,
-    pub batches: I,
-    pub kept: &'a mut Kept<W::Batch>,
-}
-
-/// What outlives a step.
-pub(super) struct Kept<B> {
-    losses: Vec<Tensor<1>>,
-    /// This rank's, and the number of steps that they add up over.
-    terms: (Vec<(&'static str, Tensor<1>)>, u32),
-    /// Freed off the clock.
-    spent: Vec<B>,
-    pub largest: Largest<B>,
-}
-
-impl<B> Default for Kept<B> {
-    fn default() -> Self {
-        Self {
-            losses: Vec::new(),
-            terms: Default::default(),
-            spent: Vec::new(),
-            largest: Largest(None),
-        }
-    }
-}
-
-/// The batch with the most work so far, which has the timed shape that the check uses.
-pub(super) struct Largest<B>(pub Option<B>);
-
-impl<B> Largest<B> {
-    pub fn consider(&mut self, workload: &impl Workload<Batch = B>, batch: B) {
-        let flops = |batch| workload.work(batch).flops;
-        if self
-            .0
-            .as_ref()
-            .is_none_or(|largest| flops(&batch) > flops(largest))
-        {
-            self.0 = Some(batch);
-        }
-    }
-}
-
-/// The work of one update.
-pub(super) fn training_work<W: Workload>(workload: &W, batches: &[W::Batch]) -> Work {
-    let mut total = Work::default();
-    for work in batches.iter().map(|batch| workload.work(batch)) {
-        total.add(&work);
-        total.shape.extend(work.shape);
-    }
-    total.flops *= TRAINING_FLOPS_FACTOR;
-    total
-}
-
-impl<W: Workload, I: Iterator<Item = Result<Vec<W::Batch>>>> Steps for Updates<'_, W, I> {
-    type Input = Vec<W::Batch>;
-
-    fn next_input(&mut self) -> Result<Option<(Self::Input, Work)>> {
-        let batches = self.batches.next().transpose()?;
-        Ok(batches.map(|batches| {
-            let work = training_work(self.workload, &batches);
-            (batches, work)
-        }))
-    }
-
-    fn launch(&mut self, batches: Self::Input) -> Result<()> {
+    /// Takes one step on the mean loss of all ranks' batches, of which this rank may have none.
+    pub fn update<B: HostBatch>(
+        &mut self,
+        objective: &dyn Objective<B, Model = M>,
+        batches: &[B],
+        rate: f64,
+    ) -> Result<Loss> {
         self.phases.begin_step();
-        let learner = &mut *self.learner;
-        let seed = self.dropout.map(|seed| seed.at(learner.updates));
-        let ops_for = |index| {
-            seed.map_or_else(
-                || self.ops.clone(),
-                |seed| self.ops.with_dropout(seed.at(index)),
-            )
-        };
+        let (ops, seed) = (&self.ops, self.dropout.map(|seed| seed.at(self.updates)));
+        let ops_for = |index| seed.map_or_else(|| ops.clone(), |it| ops.with_dropout(it.at(index)));
+        let model = self.model.as_ref().expect("no update is under way");
         let own = (!batches.is_empty()).then(|| {
             differentiate(
-                self.workload,
-                learner.model(),
-                &batches,
-                learner.loss_scale,
+                objective,
+                model,
+                batches,
+                self.loss_scale,
                 ops_for,
-                self.phases,
-                &mut self.kept.terms.0,
+                &mut self.phases,
             )
         });
         let (gradients, loss) = match own.transpose()? {
-            Some(own) if !learner.exchange.is_needed() => own,
-            own => {
-                let examples = training_work(self.workload, &batches).units;
-                learner.average(own, examples, self.ops, self.phases)?
-            }
+            Some(own) if !self.exchange.is_needed() => own,
+            own => self.average(own, batches.iter().map(|it| objective.work(it).units).sum())?,
         };
-        if let Some(gradients) = LossScale::unscale(&mut learner.loss_scale, gradients, self.ops)? {
-            let rate = self.plan.rate(learner.updates);
-            let model = learner.model.take();
-            learner.model =
-                model.map(|model| learner.optimizer.step(model, gradients, rate, self.ops));
+        if let Some(gradients) = LossScale::unscale(&mut self.loss_scale, gradients, &self.ops)? {
+            let step = |model| self.optimizer.step(model, gradients, rate, &self.ops);
+            self.model = self.model.take().map(step);
         }
-        learner.updates += 1;
-        self.kept.losses.push(loss);
-        self.kept.terms.1 += 1;
-        self.kept.spent.extend(batches);
-        self.phases.end("update")
+        self.updates += 1;
+        self.phases.end("update")?;
+        Ok(loss)
     }
 
-    fn wait(&mut self) -> Result<Option<f64>> {
-        let steps = self.kept.losses.len() as f64;
-        let Some(sum) = self.kept.losses.drain(..).reduce(|sum, loss| sum + loss) else {
-            return Ok(None);
+    /// Turns this rank's gradients and loss, if it had examples, into those of all ranks.
+    fn average(
+        &mut self,
+        own: Option<(Gradients, Loss)>,
+        examples: u64,
+    ) -> Result<(Gradients, Loss)> {
+        let device = self.ops.device();
+        // The backward pass may still be running, and is no part of the communication.
+        parameters::sync(device)?;
+        let began = Instant::now();
+        let (gradients, loss, Named(terms)) = match own {
+            Some((gradients, loss)) => (
+                gradients.to_host()?,
+                parameters::read(loss.total)?[0],
+                loss.terms,
+            ),
+            None => (Default::default(), 0.0, Named(Vec::new())),
         };
-        let loss = parameters::read(sum)?[0];
-        // The loss does not depend on the update, so reading it need not wait for that.
-        self.ops.device().sync().map_err(device_failure)?;
-        Ok(Some(f64::from(loss) / steps))
-    }
-
-    fn loss_terms(&mut self) -> Result<LossTerms> {
-        let (terms, steps) = std::mem::take(&mut self.kept.terms);
-        let mut means = std::collections::BTreeMap::new();
-        for (name, term) in terms {
-            *means.entry(name).or_default() +=
-                f64::from(parameters::read(term)?[0]) / f64::from(steps);
-        }
-        Ok(means.into_iter().collect())
-    }
-
-    fn report(&mut self, sample: &StepSample) -> Result<()> {
-        self.phases.settle(sample);
-        self.learner.exchange.settle(sample);
-        for batch in self.kept.spent.drain(..) {
-            self.kept.largest.consider(self.workload, batch);
-        }
-        Ok(())
+        let own = Contribution {
+            examples,
+            loss,
+            gradients,
+            loss_scale: self.loss_scale.map_or(1.0, |scale| scale.factor),
+        };
+        let (gradients, loss) = self.exchange.average(own, began, &mut self.phases)?;
+        let gradients = Gradients::from_host(gradients, device);
+        self.phases.end("communication")?;
+        let (total, terms) = (Tensor::from_floats([loss], device), Named(terms));
+        Ok((gradients, Loss { total, terms }))
     }
 }

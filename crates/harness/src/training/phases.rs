@@ -1,13 +1,36 @@
 //! Where a step's time goes.
 
+use crate::{
+    run::Run,
+    timer::{COLD_STEPS, extra_steps},
+};
 use burn::tensor::Device;
 use burnmark_core::{
     Result,
     logs::timeline,
-    timing::{Clock, Meter, StepSample, WallClock},
+    timing::{Clock, Meter, StepSample, Steps, WallClock},
 };
-use burnmark_ops::{Ops, parameters::device_failure};
+use burnmark_ops::{Ops, parameters::device_failure, profile};
 use std::{collections::BTreeMap, time::Duration};
+
+/// The warm steps of a GPU's separate pass.
+const PHASE_STEPS: u64 = 3;
+
+/// On a GPU, times the phases of a few more steps.
+pub(super) fn time_apart<S: Steps>(
+    steps: &mut S,
+    phases: fn(&mut S) -> &mut Phases,
+    meter: &mut Meter,
+    run: &Run,
+) -> Result<()> {
+    if !run.ops().on_cpu() {
+        *phases(steps) = Phases::new(run.recorder.clock, Some(run.device().clone()));
+        extra_steps(steps, COLD_STEPS, true, |step| step())?;
+        extra_steps(steps, PHASE_STEPS, false, |step| step())?;
+        std::mem::replace(phases(steps), Phases::off()).enter_in(meter);
+    }
+    Ok(())
+}
 
 type Times = BTreeMap<&'static str, Duration>;
 
@@ -31,7 +54,7 @@ impl Phases {
         Self::new(clock, wanted.then(|| ops.device().clone()))
     }
 
-    pub fn new(clock: WallClock, device: Option<Device>) -> Self {
+    fn new(clock: WallClock, device: Option<Device>) -> Self {
         Self {
             clock,
             device,
@@ -51,6 +74,7 @@ impl Phases {
     }
 
     pub fn end(&mut self, phase: &'static str) -> Result<()> {
+        profile::end_phase(phase);
         if let Some(device) = &self.device {
             device.sync().map_err(device_failure)?;
             let now = self.clock.now();

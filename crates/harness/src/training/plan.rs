@@ -1,9 +1,13 @@
 //! Which examples, and which rate, each update takes.
 
-use super::{BatchIterator, ModelFlags, Workload};
-use crate::ranks::ranks;
+use super::{
+    flags::ModelFlags,
+    positions::{Batches, Share},
+    traits::{Source, Stream},
+};
+use crate::ranks::Ranks;
 use burnmark_core::{Error, Result};
-use std::{f64::consts::PI, ops::Range};
+use std::f64::consts::PI;
 
 /// What the rate does after its warm-up.
 #[derive(Clone, Debug, PartialEq)]
@@ -16,85 +20,6 @@ pub enum Decay {
     Cosine,
     /// To a tenth at each of these fractions of the run.
     Steps(Vec<f64>),
-}
-
-/// The positions of a rank's batches in an epoch's order.
-#[derive(Clone, Debug)]
-pub struct Batches {
-    /// What is left of this rank's part of the current update.
-    current: Range<usize>,
-    /// The positions of the updates after it.
-    later: Range<usize>,
-    size: usize,
-    share: Share,
-}
-
-/// Which part of each update a rank takes.
-#[derive(Clone, Copy, Debug)]
-struct Share {
-    update_size: usize,
-    rank: usize,
-    ranks: usize,
-}
-
-impl Share {
-    /// Takes one update off `positions`. Parts differ by one at most, and rank 0's is never empty.
-    fn take(self, positions: &mut Range<usize>) -> Option<Range<usize>> {
-        let (start, length) = (positions.start, positions.len().min(self.update_size));
-        positions.start += length;
-        let edge = |rank: usize| start + (length * rank).div_ceil(self.ranks);
-        (length > 0).then(|| edge(self.rank)..edge(self.rank + 1))
-    }
-}
-
-impl Batches {
-    /// Consecutive batches, of which the last takes what is left.
-    pub fn new(positions: Range<usize>, size: usize) -> Self {
-        let share = Share {
-            update_size: usize::MAX,
-            rank: 0,
-            ranks: 1,
-        };
-        Self::shared(positions, size, share)
-    }
-
-    fn shared(later: Range<usize>, size: usize, share: Share) -> Self {
-        Self {
-            current: 0..0,
-            later,
-            size,
-            share,
-        }
-    }
-
-    /// How many batches each of the updates that have not begun has.
-    fn per_update(&self) -> impl Iterator<Item = usize> + use<> {
-        let Self {
-            mut later,
-            size,
-            share,
-            ..
-        } = self.clone();
-        std::iter::from_fn(move || Some(share.take(&mut later)?.len().div_ceil(size)))
-    }
-}
-
-impl Iterator for Batches {
-    type Item = Range<usize>;
-
-    fn next(&mut self) -> Option<Range<usize>> {
-        while self.current.is_empty() {
-            self.current = self.share.take(&mut self.later)?;
-        }
-        let start = self.current.start;
-        self.current.start = self.current.end.min(start + self.size);
-        Some(start..self.current.start)
-    }
-
-    fn size_hint(&self) -> (usize, Option<usize>) {
-        let count = self.current.len().div_ceil(self.size) + self.per_update().sum::<usize>();
-        (count, Some(count))
-    }
 }
 
 #[derive(Clone, Debug)]
@@ -117,14 +42,15 @@ impl Plan {
         update_size: usize,
         flags: &ModelFlags,
         decay: Decay,
+        ranks: &Ranks,
     ) -> Self {
         Self {
             examples,
             batch_size,
             share: Share {
                 update_size,
-                rank: ranks().index,
-                ranks: ranks().count,
+                rank: ranks.index,
+                ranks: ranks.count,
             },
             epochs: flags.epochs as u64,
             updates: flags.updates.map(|updates| updates as u64),
@@ -153,6 +79,11 @@ impl Plan {
     /// The last may be cut short.
     pub fn epochs(&self) -> u64 {
         self.total_updates().div_ceil(self.updates_per_epoch())
+    }
+
+    /// The updates done by the end of `epoch`, which counts from 1.
+    pub fn end_of_epoch(&self, epoch: u64) -> u64 {
+        (epoch.saturating_mul(self.updates_per_epoch())).min(self.total_updates())
     }
 
     /// Whether the rate at an update depends on how many epochs there are to be.
@@ -186,46 +117,45 @@ impl Plan {
 
     /// The batches of each update, from `first` (counted over the whole run) to its epoch's end.
     /// A short last update may have none for this rank.
-    pub fn rest_of_epoch<'a, W: Workload>(
+    pub fn rest_of_epoch<'a, M, B>(
         &self,
-        workload: &'a W,
+        source: &'a dyn Source<M, B>,
         first: u64,
-    ) -> BatchIterator<'a, Vec<W::Batch>> {
+    ) -> Stream<'a, M, Vec<B>> {
         let per_epoch = self.updates_per_epoch();
         let start = (first % per_epoch) as usize * self.share.update_size;
         let positions = Batches::shared(start..self.examples, self.batch_size, self.share);
-        let counts = positions.per_update();
-        // Lazily, so that an epoch's shuffling and sampling count as its first wait for data.
-        let opened =
-            std::iter::once_with(move || workload.train_batches(first / per_epoch, positions));
-        let mut batches = opened.flat_map(|batches| {
-            batches.unwrap_or_else(|error| Box::new(std::iter::once(Err(error))))
-        });
-        Box::new(counts.map(move |count| {
-            let missing = || {
-                Err(Error::internal(
-                    "the workload gave fewer batches than it has examples for",
-                ))
+        let (mut counts, mut opened) = (positions.per_update(), None);
+        let mut update = move |count: usize, model: &M| {
+            // Lazily, so that an epoch's shuffling and sampling count as its first wait for data.
+            let next = match &mut opened {
+                Some(next) => next,
+                None => opened.insert(source.batches(first / per_epoch, positions.clone())?),
             };
+            let missing =
+                || Error::internal("the workload gave fewer batches than it has examples for");
             (0..count)
-                .map(|_| batches.next().unwrap_or_else(missing))
+                .map(|_| next(model).ok_or_else(missing)?)
                 .collect()
-        }))
+        };
+        Box::new(move |model| Some(update(counts.next()?, model)))
     }
 
     /// Epoch after epoch, without end.
-    pub fn endless<'a, W: Workload>(&self, workload: &'a W) -> BatchIterator<'a, Vec<W::Batch>> {
-        let plan = self.clone();
-        Box::new(
-            (0..).flat_map(move |epoch| {
-                plan.rest_of_epoch(workload, epoch * plan.updates_per_epoch())
-            }),
-        )
+    pub fn endless<'a, M, B>(&'a self, source: &'a dyn Source<M, B>) -> Stream<'a, M, Vec<B>> {
+        let (mut first, mut epoch) = (0, self.rest_of_epoch(source, 0));
+        Box::new(move |model| {
+            epoch(model).or_else(|| {
+                first += self.updates_per_epoch();
+                epoch = self.rest_of_epoch(source, first);
+                epoch(model)
+            })
+        })
     }
 
-    pub fn first_batch<W: Workload>(&self, workload: &W) -> Result<W::Batch> {
+    pub fn first_batch<M, B>(&self, source: &dyn Source<M, B>, model: &M) -> Result<B> {
         let positions = Batches::new(0..self.batch_size.min(self.examples), self.batch_size);
-        let first = workload.train_batches(0, positions)?.next();
+        let first = source.batches(0, positions)?(model);
         first.unwrap_or_else(|| Err(Error::usage("the data holds no example; give other --data")))
     }
 }
@@ -270,33 +200,5 @@ mod tests {
             rates(0.0, Decay::Steps(vec![0.3, 0.8])),
             [100., 100., 100., 10., 10., 10., 10., 10., 1., 1.]
         );
-    }
-
-    #[test]
-    fn ranks_share_each_update_evenly_and_cover_it_once() {
-        let of = |rank| {
-            Batches::shared(
-                0..15,
-                2,
-                Share {
-                    update_size: 7,
-                    rank,
-                    ranks: 3,
-                },
-            )
-        };
-        assert_eq!(of(0).collect::<Vec<_>>(), [0..2, 2..3, 7..9, 9..10, 14..15]);
-        assert_eq!(of(1).collect::<Vec<_>>(), [3..5, 10..12]);
-        assert_eq!(of(2).collect::<Vec<_>>(), [5..7, 12..14]);
-        assert_eq!(of(2).per_update().collect::<Vec<_>>(), [1, 1, 0]);
-    }
-
-    #[test]
-    fn batches_cover_each_position_once() {
-        assert_eq!(
-            Batches::new(2..9, 3).collect::<Vec<_>>(),
-            [2..5, 5..8, 8..9]
-        );
-        assert_eq!(Batches::new(0..6, 3).collect::<Vec<_>>(), [0..3, 3..6]);
     }
 }

@@ -1,34 +1,35 @@
-//! What a model workload tells the harness.
+//! A model workload as one trait. It assumes a fixed data set and one matrix of outputs; the parts
+//! that it is adapted to assume neither.
 
-use super::{Batches, Decay, Predictor};
+use super::{
+    batch::Largest,
+    evaluation::{Scores, Totals},
+    plan::Decay,
+    positions::Batches,
+};
+use crate::run::Run;
 use burn::{
     module::Module,
     tensor::{Device, Tensor},
 };
 use burnmark_core::{
     Result,
+    metrics::Metric,
     record::{self, Metrics},
     timing::Work,
 };
 use burnmark_ops::{Ops, optimizer::OptimizerConfig, parameters::Arrays};
-use std::path::Path;
+use std::{path::Path, rc::Rc};
 
 pub type BatchIterator<'a, B> = Box<dyn Iterator<Item = Result<B>> + 'a>;
 
-/// Lower bounds on a model's size, in values.
-#[derive(Clone, Copy, Debug)]
-pub struct Footprint {
-    pub parameters: f64,
-    /// What the backward pass keeps of one example.
-    pub saved_activations: f64,
-    /// What one example takes at the widest point of the forward pass.
-    pub largest_activation: f64,
-}
-
-/// The quality of a model on one split.
-pub struct Scores {
-    pub examples: u64,
-    pub metrics: Metrics,
+/// Runs a workload's batches through the model, timed as `eval`.
+pub struct Predictor<'a, 'run, W: Workload> {
+    pub model: &'a W::Model,
+    pub run: &'a mut Run<'run>,
+    pub(super) workload: &'a W,
+    pub(super) totals: &'a mut Totals,
+    pub(super) largest: Largest<Rc<W::Batch>>,
 }
 
 pub trait Workload: Sized {
@@ -107,11 +108,7 @@ pub trait Workload: Sized {
     /// Ranks snapshots: the highest is the best.
     fn merit(&self, metrics: &Metrics) -> Option<f64> {
         let value = (*metrics.get(self.main_metric())?)?;
-        Some(if self.main_metric().ends_with("loss") {
-            -value
-        } else {
-            value
-        })
+        Some(Metric::undeclared(self.main_metric()).oriented(value))
     }
 
     /// Whether the newest snapshot counts as the best, since training does not aim at the metric.

@@ -1,7 +1,7 @@
 //! Distillation: soft labels (Hinton et al., arXiv:1503.02531) and TinyBERT's layer-wise losses
 //! (Jiao et al., arXiv:1909.10351).
 
-use super::{Bert, Config, Input, source::Source};
+use super::{Bert, Config, Input, source::Source, summed_in_order};
 use crate::layers::Linear;
 use burn::{
     module::Module,
@@ -56,16 +56,25 @@ impl Recipe {
         self.hidden > 0.0 || self.attention > 0.0
     }
 
-    /// The weighted sum of the losses, from [`Student::forward`]'s `outputs`.
-    /// `hard_loss` takes the student's logits.
+    /// [`Self::total_loss`] of [`Student::forward`]'s `outputs`.
     pub fn loss(
         &self,
         outputs: Tensor<2>,
         hard_loss: impl FnOnce(Tensor<2>) -> Tensor<1>,
     ) -> Tensor<1> {
         let classes = outputs.dims()[1] / 2;
-        let [own, taught] = [0, classes].map(|first| outputs.clone().narrow(1, first, classes));
-        let mut loss = outputs.narrow(1, 2 * classes, 1).mean();
+        let columns = [(0, classes), (classes, classes), (2 * classes, 1)];
+        let parts = columns.map(|(first, count)| outputs.clone().narrow(1, first, count));
+        self.total_loss(parts, hard_loss)
+    }
+
+    /// The weighted sum of the losses, from [`Student::outputs`]. `hard_loss` takes its logits.
+    pub fn total_loss(
+        &self,
+        [own, taught, layer_wise]: [Tensor<2>; 3],
+        hard_loss: impl FnOnce(Tensor<2>) -> Tensor<1>,
+    ) -> Tensor<1> {
+        let (classes, mut loss) = (own.dims()[1], summed_in_order(layer_wise).mean());
         let (soft, hard) = match classes {
             1 => (0.0, self.soft + self.hard),
             _ => (self.soft, self.hard),
@@ -89,6 +98,9 @@ pub struct Student {
     projection: Option<Linear>,
     #[module(skip)]
     recipe: Recipe,
+    /// Outside autodiff, and no part of the weights.
+    #[module(skip)]
+    teacher: Option<Bert>,
 }
 
 impl Student {
@@ -108,6 +120,7 @@ impl Student {
             bert,
             projection: projection.map_err(Error::internal)?,
             recipe: *recipe,
+            teacher: None,
         })
     }
 
@@ -115,9 +128,29 @@ impl Student {
         &self.bert
     }
 
-    /// [batch, 2 * outputs + 1]: the student's logits, the teacher's, and the weighted layer-wise
-    /// losses. `teacher` is outside autodiff, and runs without dropout.
+    /// Keeps the teacher with the student, on its device.
+    #[must_use]
+    pub fn taught_by(self, teacher: Option<Bert>) -> Self {
+        Self { teacher, ..self }
+    }
+
+    pub fn teacher(&self) -> Option<&Bert> {
+        self.teacher.as_ref()
+    }
+
+    /// [`Self::outputs`] side by side.
     pub fn forward(&self, ops: &Ops, teacher: &Bert, input: &Input) -> Tensor<2> {
+        Tensor::cat(self.outputs(ops, teacher, input).into(), 1)
+    }
+
+    /// [`Self::outputs_beside`] side by side.
+    pub fn forward_beside(&self, ops: &Ops, taught: Tensor<2>, input: &Input) -> Tensor<2> {
+        Tensor::cat(self.outputs_beside(ops, taught, input).into(), 1)
+    }
+
+    /// The student's logits, the teacher's, and each example's weighted layer-wise losses.
+    /// `teacher` is outside autodiff, and runs without dropout.
+    pub fn outputs(&self, ops: &Ops, teacher: &Bert, input: &Input) -> [Tensor<2>; 3] {
         let stride = (teacher.config.layers / self.bert.config.layers).max(1);
         let taught = teacher.trace(&ops.without_dropout(), &input.inner(), &self.recipe, stride);
         let own = self.bert.trace(ops, input, &self.recipe, 1);
@@ -138,23 +171,23 @@ impl Student {
             });
             layer_wise = layer_wise + error((own - taught).flatten(1, 3)) * self.recipe.attention;
         }
-        side_by_side(own.logits, taught.logits, layer_wise)
+        in_one_graph(own.logits, taught.logits, layer_wise)
     }
 
     /// The same for a recipe without layer-wise losses, from the teacher's logits alone.
-    pub fn forward_beside(&self, ops: &Ops, taught: Tensor<2>, input: &Input) -> Tensor<2> {
+    pub fn outputs_beside(&self, ops: &Ops, taught: Tensor<2>, input: &Input) -> [Tensor<2>; 3] {
         let own = self.bert.classify(ops, input);
         let layer_wise = own.clone().narrow(1, 0, 1).zeros_like();
-        side_by_side(own, taught, layer_wise)
+        in_one_graph(own, taught, layer_wise)
     }
 }
 
-fn side_by_side(own: Tensor<2>, taught: Tensor<2>, layer_wise: Tensor<2>) -> Tensor<2> {
+fn in_one_graph(own: Tensor<2>, taught: Tensor<2>, layer_wise: Tensor<2>) -> [Tensor<2>; 3] {
     let taught = match own.is_autodiff() {
         true => taught.autodiff(),
         false => taught,
     };
-    Tensor::cat(vec![own, taught, layer_wise], 1)
+    [own, taught, layer_wise]
 }
 
 /// What a recipe compares of one forward pass.

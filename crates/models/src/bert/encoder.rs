@@ -48,6 +48,25 @@ impl Input {
         }
     }
 
+    /// The same from tensors that are on the device, where `ids` and `segments` are flat.
+    pub fn on_device(
+        ids: Tensor<1, Int>,
+        segments: Tensor<1, Int>,
+        lengths: Tensor<1, Int>,
+    ) -> Self {
+        let ([rows], device) = (lengths.dims(), lengths.device());
+        let shape = [rows, ids.dims()[0] / rows];
+        let positions = Tensor::<1, Int>::arange(0..shape[1] as i64, (&device, DType::I32));
+        let padding = (positions.unsqueeze_dim::<2>(0).expand(shape))
+            .greater_equal(lengths.unsqueeze_dim::<2>(1).expand(shape));
+        let zeros = Tensor::zeros(shape, (&device, DType::F32));
+        Self {
+            ids,
+            segments,
+            key_bias: zeros.mask_fill(padding, AttentionOptions::PADDING),
+        }
+    }
+
     /// The same batch outside autodiff.
     pub(super) fn inner(&self) -> Self {
         Self {

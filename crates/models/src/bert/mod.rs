@@ -136,3 +136,10 @@ impl Bert {
         )
     }
 }
+
+/// The same values as a view with gaps. On `cpu` Burn sums such a view in order, and a whole tensor
+/// in vector lanes, and reported losses are promised bit for bit in the first of those orders.
+fn summed_in_order(losses: Tensor<2>) -> Tensor<2> {
+    let width = losses.dims()[1];
+    Tensor::cat(vec![losses.clone(), losses], 1).narrow(1, 0, width)
+}

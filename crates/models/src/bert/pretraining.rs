@@ -4,6 +4,7 @@ use super::{
     Bert, Config, Input,
     encoder::Norm,
     source::{Fault, Source},
+    summed_in_order,
 };
 use crate::layers::Linear;
 use burn::{
@@ -35,28 +36,69 @@ impl Masked {
         length: usize,
         device: &Device,
     ) -> Self {
-        let whole = |values: Vec<i32>| {
-            Tensor::from_data(TensorData::new(values, [words.len()]), (device, DType::I32))
+        let shape = [words.len() / slots, slots];
+        let whole = |values: &[i32]| {
+            Tensor::from_data(
+                TensorData::new(values.to_vec(), shape),
+                (device, DType::I32),
+            )
         };
-        let token = |(slot, position): (usize, &i32)| (slot / slots * length) as i32 + position;
-        let used = words.iter().map(|&word| f32::from(word != Self::UNUSED));
-        let used = TensorData::new(used.collect(), [words.len() / slots, slots]);
+        Self::on_device(whole(positions), whole(words), length, Self::count(words))
+    }
+
+    /// The same from tensors that are on the device, of which `count` slots are in use.
+    pub fn on_device(
+        positions: Tensor<2, Int>,
+        words: Tensor<2, Int>,
+        length: usize,
+        count: usize,
+    ) -> Self {
+        let [rows, slots] = words.dims();
+        let starts = Tensor::<1, Int>::arange_step(
+            0..(rows * length) as i64,
+            length,
+            (&words.device(), DType::I32),
+        );
         Self {
-            tokens: whole(positions.iter().enumerate().map(token).collect()),
-            words: whole(words.iter().map(|&word| word.max(0)).collect()),
-            used: Tensor::from_data(used, (device, DType::F32)),
-            count: words.iter().filter(|&&word| word != Self::UNUSED).count(),
+            tokens: (positions + starts.unsqueeze_dim(1)).reshape([rows * slots]),
+            used: words
+                .clone()
+                .not_equal_elem(Self::UNUSED)
+                .float()
+                .cast(DType::F32),
+            words: words.clamp_min(0).reshape([rows * slots]),
+            count,
         }
     }
 
-    /// The mean masked-word and next-sentence losses of [`Bert::pretrain`]'s `outputs`.
+    /// The slots in use.
+    pub fn count(words: &[i32]) -> usize {
+        words.iter().filter(|&&word| word != Self::UNUSED).count()
+    }
+
+    /// The mean masked-word and next-sentence losses of [`Bert::pretraining_outputs`], with `count`
+    /// slots in use.
     /// `next` is 0 where the second part follows the first, and 1 where it is random.
+    pub fn mean_losses(
+        ops: &Ops,
+        [words, logits]: [Tensor<2>; 2],
+        count: usize,
+        next: Tensor<1, Int>,
+    ) -> [Tensor<1>; 2] {
+        [
+            summed_in_order(words).sum() / count.max(1) as f32,
+            ops.cross_entropy(logits, next, 0.0),
+        ]
+    }
+
+    /// [`Self::mean_losses`] of [`Bert::pretrain`]'s `outputs`.
     pub fn losses(&self, ops: &Ops, outputs: Tensor<2>, next: Tensor<1, Int>) -> [Tensor<1>; 2] {
         let slots = self.used.dims()[1];
-        [
-            outputs.clone().narrow(1, 0, slots).sum() / self.count.max(1) as f32,
-            ops.cross_entropy(outputs.narrow(1, slots, 2), next, 0.0),
-        ]
+        let parts = [
+            outputs.clone().narrow(1, 0, slots),
+            outputs.narrow(1, slots, 2),
+        ];
+        Self::mean_losses(ops, parts, self.count, next)
     }
 }
 
@@ -86,9 +128,14 @@ impl Config {
 }
 
 impl Bert {
-    /// The outputs of [`super::Head::Pretraining`]: [batch, slots + 2], in f32. A row is each
-    /// slot's loss, 0 if unused, then the two next-sentence logits.
+    /// [`Self::pretraining_outputs`] side by side.
     pub fn pretrain(&self, ops: &Ops, input: &Input, masked: &Masked) -> Tensor<2> {
+        Tensor::cat(self.pretraining_outputs(ops, input, masked).into(), 1)
+    }
+
+    /// The outputs of [`super::Head::Pretraining`], in f32: each slot's loss, 0 if it is unused,
+    /// and the two next-sentence logits.
+    pub fn pretraining_outputs(&self, ops: &Ops, input: &Input, masked: &Masked) -> [Tensor<2>; 2] {
         let head = self.word_head.as_ref().expect("the pre-training heads");
         let hidden = self.encode(ops, input);
         let picked = ops.embedding(Lookup {
@@ -104,9 +151,6 @@ impl Bert {
             masked.words.clone(),
         );
         let losses = losses.reshape(masked.used.dims()) * masked.used.clone();
-        Tensor::cat(
-            vec![losses, self.sequence_logits(ops, input, hidden, 0.0)],
-            1,
-        )
+        [losses, self.sequence_logits(ops, input, hidden, 0.0)]
     }
 }

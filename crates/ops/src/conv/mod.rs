@@ -2,7 +2,9 @@
 
 mod tuned;
 
-use crate::{Ops, gpu};
+use crate::Ops;
+#[cfg(feature = "gpu")]
+use crate::gpu;
 use burn::{
     module::{Module, Param, RunningState},
     tensor::{
@@ -94,7 +96,9 @@ impl Ops {
     /// One to three layers, each followed by a ReLU.
     pub fn conv_block(&self, maps: Maps, layers: &[ConvNorm], shortcut: Shortcut) -> Maps {
         if self.channels_last() {
-            return Maps(tuned::block(maps.0, layers, shortcut));
+            let op = self.operator("conv_norm_relu");
+            let output = tuned::block(op.input(maps.0), layers, shortcut);
+            return Maps(op.output(output));
         }
         let (last, inner) = layers.split_last().expect("a block has a layer");
         let hidden = (inner.iter()).fold(maps.0.clone(), |x, layer| {
@@ -110,21 +114,25 @@ impl Ops {
 
     /// Pads by half the kernel, which is odd.
     pub fn max_pool(&self, maps: Maps, kernel: usize, stride: usize) -> Maps {
+        let op = self.operator("max_pool");
+        let maps = op.input(maps.0);
         if self.tuned_on_cpu("max_pool") {
-            return Maps(tuned::max_pool(maps.0, kernel, stride));
+            return Maps(op.output(tuned::max_pool(maps, kernel, stride)));
         }
         let options = MaxPoolOptions::new([kernel; 2])
             .with_stride([stride; 2])
             .with_padding([kernel / 2; 2]);
-        Maps(module::max_pool2d(maps.0, options))
+        Maps(op.output(module::max_pool2d(maps, options)))
     }
 
     /// The mean of each map: [images, channels].
     pub fn global_average(&self, maps: Maps) -> Tensor<2> {
-        match self.channels_last() {
-            true => tuned::global_average(maps.0),
-            false => module::adaptive_avg_pool2d(maps.0, [1, 1]).flatten(1, 3),
-        }
+        let op = self.operator("mean_pool");
+        let maps = op.input(maps.0);
+        op.output(match self.channels_last() {
+            true => tuned::global_average(maps),
+            false => module::adaptive_avg_pool2d(maps, [1, 1]).flatten(1, 3),
+        })
     }
 
     fn channels_last(&self) -> bool {
@@ -140,16 +148,23 @@ impl Ops {
     ) -> Tensor<4> {
         let padding = layer.filters.dims()[2] / 2;
         let options = ConvOptions::new([layer.stride; 2], [padding; 2], [1; 2], 1);
-        let filters = self.lowered(layer.filters.val());
-        let x = module::conv2d(x, filters, None, options);
+        let op = self.operator("conv");
+        let (x, filters) = (op.input(x), self.lowered(op.input(layer.filters.val())));
+        let x = op.output(module::conv2d(x, filters, None, options));
+
+        let op = self.operator("norm_relu");
+        let (x, shortcut) = (op.input(x), shortcut.map(|it| op.input(it)));
+        #[cfg(feature = "gpu")]
         if self.tuned_on_gpu("norm_relu") {
-            return gpu::batch_norm::batch_norm(x, layer.norm, shortcut, has_relu);
+            return op.output(gpu::batch_norm::batch_norm(
+                x, layer.norm, shortcut, has_relu,
+            ));
         }
         let normalized = self.stock_norm(x.cast(DType::F32), layer.norm);
         let sum = shortcut
             .into_iter()
             .fold(normalized, |sum, term| sum + term);
-        if has_relu { relu(sum) } else { sum }
+        op.output(if has_relu { relu(sum) } else { sum })
     }
 
     fn stock_norm(&self, x: Tensor<4>, norm: &BatchNorm) -> Tensor<4> {

@@ -1,7 +1,7 @@
 //! Queues our kernels among Burn's operations, and sizes their grids.
 
 use super::kernels::{BANDS, DropoutLaunch, GridLaunch, LANES, UNITS, sums};
-use crate::tape::Carrier;
+use crate::{parameters::INDEX_LIMIT, tape::Carrier};
 use burn::{
     backend::{
         BackendTensor, Cube, DispatchTensor, DispatchTensorKind,
@@ -86,6 +86,11 @@ pub(super) fn queue<const N: usize, const M: usize>(
     outputs.try_into().expect("M outputs")
 }
 
+/// An index past 32 bits would wrap. Like Burn's own failures, this panic becomes the run's error.
+pub(crate) fn require_indexable(values: usize) {
+    assert!(values <= u32::MAX as usize, "{INDEX_LIMIT}, not {values}");
+}
+
 type Fill = dyn Fn(&[CubeTensor], &[CubeTensor]) + Send + Sync;
 
 pub(super) fn queue_many(
@@ -94,6 +99,8 @@ pub(super) fn queue_many(
     outputs: Vec<TensorSpec>,
     fill: Box<Fill>,
 ) -> Vec<OnGpu> {
+    let shapes = (inputs.iter().map(|it| &it.0.shape)).chain(outputs.iter().map(|it| &it.shape));
+    shapes.for_each(|shape| require_indexable(shape.num_elements()));
     let client = inputs[0].0.client.clone();
     let inputs = Vec::from_iter(inputs.into_iter().map(|input| input.0.into_ir()));
     let output =

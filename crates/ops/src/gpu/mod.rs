@@ -9,4 +9,4 @@ pub(crate) mod linear;
 pub(crate) mod softmax;
 pub(crate) mod update;
 
-pub(crate) use launch::OnGpu;
+pub(crate) use launch::{OnGpu, require_indexable};

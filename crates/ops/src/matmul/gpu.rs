@@ -1,6 +1,7 @@
 //! Launches the product's kernels as an operation of Burn's GPU backends.
 
 use super::{Variant, kernels};
+use crate::gpu::require_indexable;
 use burn::{
     backend::{
         Backend, Dispatch, backend_extension, cubecl::dtype_to_storage_type, tensor::FloatTensor,
@@ -13,6 +14,8 @@ use burn_cubecl::{
 use cubecl::{CubeDim, calculate_cube_count_elemwise};
 
 pub(super) fn product(variant: Variant, left: Tensor<3>, right: Tensor<3>) -> Tensor<3> {
+    let ([batches, m, k], n) = (left.dims(), right.dims()[2]);
+    require_indexable(batches * (m * k).max(k * n).max(m * n));
     Tensor::from_dispatch(Dispatch::own_product(
         left.into_dispatch(),
         right.into_dispatch(),

@@ -1,6 +1,8 @@
 //! Batched matrix products, by Burn or by one of our kernels. None has a backward pass.
 
+#[cfg(feature = "gpu")]
 mod gpu;
+#[cfg(feature = "gpu")]
 pub mod kernels;
 
 use crate::{Implementation, Ops, host::Values};
@@ -64,10 +66,12 @@ impl Ops {
 
     /// `[batch, m, k]` by `[batch, k, n]`, in the factors' type. `Tiled` needs a GPU.
     pub fn matmul(&self, variant: Variant, left: Factor, right: Factor) -> Tensor<3> {
+        let _op = self.operator("matmul");
         if variant == Variant::Burn {
             return left.view().matmul(right.view());
         }
         self.swap_in("matmul");
+        #[cfg(feature = "gpu")]
         if !self.on_cpu() {
             return gpu::product(variant, left.view(), right.view());
         }

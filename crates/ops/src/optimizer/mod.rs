@@ -10,7 +10,7 @@ use crate::{
 use burn::{
     backend::DispatchTensor,
     module::Module,
-    tensor::{DType, Device, Tensor},
+    tensor::{Device, Tensor},
 };
 use burnmark_core::Result;
 use serde::Serialize;
@@ -47,6 +47,19 @@ pub struct OptimizerConfig {
     pub clip_norm: Option<f64>,
 }
 
+impl OptimizerConfig {
+    /// With PyTorch's defaults.
+    pub const ADAM: Self = Self {
+        rule: Rule::Adam {
+            betas: [0.9, 0.999],
+            epsilon: 1e-8,
+        },
+        weight_decay: 0.0,
+        decay_vectors: false,
+        clip_norm: None,
+    };
+}
+
 /// Its state is the same for every arm, and keyed by name, so that a checkpoint can hold it.
 #[derive(Debug)]
 pub struct Optimizer {
@@ -70,6 +83,7 @@ struct Update {
 enum Arm {
     Stock(Option<Box<Tensor<1>>>),
     Cpu(f32),
+    #[cfg(feature = "gpu")]
     Gpu(Box<Tensor<1>>),
 }
 
@@ -98,23 +112,8 @@ impl Optimizer {
 
     /// Updates each weight that has a gradient, in place where nothing else holds it.
     pub fn step<M: Module>(&mut self, model: M, gradients: Gradients, rate: f64, ops: &Ops) -> M {
-        let operator = match self.config.rule {
-            Rule::Adam { .. } => "adam",
-            Rule::Lamb { .. } => "lamb",
-            Rule::Sgd { .. } => "sgd",
-        };
-        let limit = self.config.clip_norm;
-        let on_device = || limit.map(|limit| Box::new(stock::clip_factor(&gradients, limit, ops)));
-        let arm = if ops.on_cpu() && ops.swap_in(operator) {
-            Arm::Cpu(limit.map_or(1.0, |limit| tuned::clip_factor(&gradients, limit)))
-        } else if !matches!(self.config.rule, Rule::Lamb { .. }) && ops.tuned_on_gpu(operator) {
-            Arm::Gpu(
-                on_device()
-                    .unwrap_or_else(|| Box::new(Tensor::ones([1], (ops.device(), DType::F32)))),
-            )
-        } else {
-            Arm::Stock(on_device())
-        };
+        let arm = self.arm(&gradients, ops);
+        let _op = ops.operator("optimizer");
         self.updates += 1;
         let mut pass = Pass {
             optimizer: self,
@@ -123,6 +122,26 @@ impl Optimizer {
             arm,
         };
         parameters::replace(model, &mut pass)
+    }
+
+    fn arm(&self, gradients: &Gradients, ops: &Ops) -> Arm {
+        let operator = match self.config.rule {
+            Rule::Adam { .. } => "adam",
+            Rule::Lamb { .. } => "lamb",
+            Rule::Sgd { .. } => "sgd",
+        };
+        let limit = self.config.clip_norm;
+        let _op = limit.map(|_| ops.operator("gradient_norm"));
+        if ops.on_cpu() && ops.swap_in(operator) {
+            return Arm::Cpu(limit.map_or(1.0, |limit| tuned::clip_factor(gradients, limit)));
+        }
+        let factor = limit.map(|limit| Box::new(stock::clip_factor(gradients, limit, ops)));
+        #[cfg(feature = "gpu")]
+        if !matches!(self.config.rule, Rule::Lamb { .. }) && ops.tuned_on_gpu(operator) {
+            let one = || Tensor::ones([1], (ops.device(), burn::tensor::DType::F32));
+            return Arm::Gpu(factor.unwrap_or_else(|| Box::new(one())));
+        }
+        Arm::Stock(factor)
     }
 }
 
@@ -171,6 +190,7 @@ impl Replace for Pass<'_> {
         let gradient = Tensor::from_dispatch(gradient);
         let (weight, slots) = match &self.arm {
             Arm::Cpu(clip) => tuned::on_cpu(update, weight, gradient, *clip, slots),
+            #[cfg(feature = "gpu")]
             Arm::Gpu(clip) => tuned::on_gpu(update, weight, gradient, clip, slots),
             Arm::Stock(clip) => {
                 stock::apply(update, weight, gradient, clip.as_deref().cloned(), slots)

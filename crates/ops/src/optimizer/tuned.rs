@@ -1,11 +1,9 @@
 //! Clipping, decay and the update in one pass over each tensor.
 
 use super::{CLIP_EPSILON, Rule, Update};
-use crate::{
-    gpu::{self, OnGpu},
-    host::Values,
-    parameters::Gradients,
-};
+#[cfg(feature = "gpu")]
+use crate::gpu::{self, OnGpu};
+use crate::{host::Values, parameters::Gradients};
 use burn::tensor::Tensor;
 use burnmark_cpu::update::{Adam, Sgd, sum_of_squares};
 
@@ -88,6 +86,7 @@ pub(super) fn on_cpu<const D: usize>(
 }
 
 /// The factor stays on the device, so that the host need not wait for the norm.
+#[cfg(feature = "gpu")]
 pub(super) fn on_gpu<const D: usize>(
     update: Update,
     weight: Tensor<D>,

@@ -3,7 +3,7 @@
 
 #![cfg(target_os = "linux")]
 
-use burnmark_core::testing::{python, repository, succeed};
+use burnmark_core::{nvidia::Toolkit, testing::repository};
 use burnmark_ops::{
     gpu::kernels::{self as models, activation, batch_norm, rows, sums, update},
     mandel::kernel as mandel,
@@ -21,7 +21,7 @@ use cubecl_cpp::{
     target::Cuda,
 };
 use cudarc::nvrtc::{CompileOptions, compile_ptx_with_opts};
-use std::{collections::BTreeSet, path::Path, sync::Arc};
+use std::{collections::BTreeSet, sync::Arc, sync::LazyLock};
 
 const B: BufferCompilationArg = BufferCompilationArg { inplace: None };
 
@@ -134,15 +134,46 @@ fn kernels() -> Vec<(&'static str, KernelDefinition)> {
 }
 
 #[test]
+fn the_headers_for_tensor_cores_and_asynchronous_copies_are_found() {
+    let source = "#include <cuda_runtime.h>\n#include <cuda_bf16.h>\n#include <mma.h>\n#include <cuda/barrier>
+        __global__ void product(const __nv_bfloat16 *a, float *c) {
+            using namespace nvcuda::wmma;
+            fragment<matrix_a, 16, 16, 16, __nv_bfloat16, row_major> left;
+            fragment<matrix_b, 16, 16, 16, __nv_bfloat16, row_major> right;
+            fragment<accumulator, 16, 16, 16, float> sum;
+            fill_fragment(sum, 0.0f);
+            load_matrix_sync(left, a, 16);
+            load_matrix_sync(right, a, 16);
+            mma_sync(sum, left, right, sum);
+            store_matrix_sync(c, sum, 16, mem_row_major);
+        }";
+    assert!(compile("product", source).contains("wmma.mma"));
+}
+
+/// With NVRTC and the headers as a binary finds them.
+fn compile(name: &str, source: &str) -> String {
+    static TOOLKIT: LazyLock<Toolkit> = LazyLock::new(|| {
+        let toolkit = Toolkit::find([99, 0]).expect("scripts/test.sh installs NVRTC");
+        for library in &toolkit.libraries {
+            // SAFETY: loading NVRTC runs only its own initialisers. cudarc then finds it by name.
+            std::mem::forget(unsafe { libloading::Library::new(library) }.unwrap());
+        }
+        toolkit
+    });
+    let options = CompileOptions {
+        arch: Some("sm_90a"),
+        include_paths: ["include", "include/cccl"]
+            .map(|folder| TOOLKIT.root.join(folder).display().to_string())
+            .into(),
+        ..CompileOptions::default()
+    };
+    let ptx = compile_ptx_with_opts(source, options);
+    ptx.unwrap_or_else(|cause| panic!("{name}: {cause}\n{source}"))
+        .to_src()
+}
+
+#[test]
 fn every_kernel_compiles_with_nvrtc() {
-    let packages = succeed(python().args([
-        "-c",
-        "import sysconfig; print(sysconfig.get_path('platlib'))",
-    ]));
-    let toolkit = Path::new(packages.trim()).join("nvidia/cu13");
-    // SAFETY: loading NVRTC runs only its own initialisers. cudarc then finds it by name.
-    let _nvrtc = unsafe { libloading::Library::new(toolkit.join("lib/libnvrtc.so.13")) }
-        .expect("scripts/test.sh installs NVRTC from scripts/peers/requirements-test.txt");
     let mut generation = CompilationOptions::default();
     generation.supports_features.grid_constants = true;
     for (name, kernel) in kernels() {
@@ -150,17 +181,7 @@ fn every_kernel_compiles_with_nvrtc() {
         let source = source
             .unwrap_or_else(|cause| panic!("{name}: {cause}"))
             .to_string();
-        let options = CompileOptions {
-            arch: Some("sm_90a"),
-            include_paths: ["include", "include/cccl"]
-                .map(|folder| toolkit.join(folder).display().to_string())
-                .into(),
-            ..CompileOptions::default()
-        };
-        let ptx = compile_ptx_with_opts(&source, options);
-        let ptx = ptx
-            .unwrap_or_else(|cause| panic!("{name}: {cause}\n{source}"))
-            .to_src();
+        let ptx = compile(name, &source);
         assert!(
             ptx.contains(".entry") && ptx.contains("st.global"),
             "{name} stores nothing"

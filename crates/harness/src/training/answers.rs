@@ -1,0 +1,155 @@
+//! A model's answers as the check and the export take them: on perturbed weights, without dropout.
+
+use super::{
+    batch::HostBatch,
+    learner::{LossScale, differentiate},
+    phases::Phases,
+    traits::{AnyObjective, work_of},
+};
+use burn::{
+    module::Module,
+    tensor::{DType, Device, Tensor, TensorData},
+};
+use burnmark_core::{Result, random::Seed};
+use burnmark_ops::{
+    Ops,
+    parameters::{self, Arrays, Replace},
+};
+use rand::RngExt;
+use std::slice;
+
+/// What the reference may spend on a forward pass, and the most rows that it takes.
+const OUTPUT_BUDGET: (f64, usize) = (2e10, 4096);
+const GRADIENT_BUDGET: (f64, usize) = (5e9, 256);
+
+/// Each of a model's outputs, by name.
+pub(super) type Outputs = Vec<(&'static str, Vec<f32>)>;
+
+/// The workload's model with noise in its biases and scales, whose zeros and ones would make other
+/// gradients zero and hide mistakes.
+pub(super) fn perturbed_model<M: Module, B: HostBatch>(
+    objective: AnyObjective<M, B>,
+    device: &Device,
+    draw: u64,
+) -> Result<M> {
+    struct Fill {
+        seed: Seed,
+        norm_bias: f32,
+        /// The module whose scale, all ones, came last.
+        fresh_norm: Option<String>,
+        outcome: Result<()>,
+    }
+    impl Replace for Fill {
+        fn replace<const D: usize>(&mut self, name: String, tensor: Tensor<D>) -> Tensor<D> {
+            let values = if D == 1 {
+                parameters::read(tensor.clone())
+            } else {
+                return tensor;
+            };
+            let Ok(mut values) = values.map_err(|error| self.outcome = Err(error)) else {
+                return tensor;
+            };
+            let mut generator = self.seed.named(&name).generator();
+            let all_zero = values.iter().all(|&value| value == 0.0);
+            let module = name.rsplit_once('.').map(|(module, _)| module.to_owned());
+            let is_norm_bias = name.ends_with(".bias") && self.fresh_norm == module;
+            let centre = if is_norm_bias { self.norm_bias } else { 0.0 };
+            if name.ends_with(".weight") {
+                self.fresh_norm = module.filter(|_| values.iter().all(|&value| value == 1.0));
+            }
+            for value in &mut values {
+                let noise = generator.random_range(0.05..0.15f32)
+                    * if generator.random() { 1.0 } else { -1.0 };
+                *value = if all_zero {
+                    centre + noise
+                } else {
+                    *value * (1.0 + noise)
+                };
+            }
+            Tensor::from_data(
+                TensorData::new(values, tensor.dims()),
+                (&tensor.device(), DType::F32),
+            )
+        }
+    }
+    let mut fill = Fill {
+        seed: Seed::new(draw),
+        norm_bias: objective.checked_norm_bias(),
+        fresh_norm: None,
+        outcome: Ok(()),
+    };
+    let model = parameters::replace(objective.model(device)?, &mut fill);
+    fill.outcome.map(|()| model)
+}
+
+/// Rows from the first to the last, as many as the budget allows.
+fn spread_rows<M: Module, B: HostBatch>(
+    objective: AnyObjective<M, B>,
+    batch: &B,
+    (flops, most): (f64, usize),
+) -> Vec<usize> {
+    let work = work_of(objective, slice::from_ref(batch), false);
+    let rows = work.units as usize;
+    let count = ((flops / work.flops * rows as f64) as usize)
+        .clamp(2, most)
+        .min(rows);
+    (0..count)
+        .map(|index| index * (rows - 1) / (count - 1).max(1))
+        .collect()
+}
+
+/// The rows whose outputs the reference computes.
+pub(super) fn output_rows<M: Module, B: HostBatch>(
+    objective: AnyObjective<M, B>,
+    batch: &B,
+) -> Vec<usize> {
+    spread_rows(objective, batch, OUTPUT_BUDGET)
+}
+
+/// The rows whose gradients it computes.
+pub(super) fn gradient_rows<M: Module, B: HostBatch>(
+    objective: AnyObjective<M, B>,
+    batch: &B,
+) -> Vec<usize> {
+    spread_rows(objective, batch, GRADIENT_BUDGET)
+}
+
+/// One of the `rows` of a matrix.
+pub(super) fn row(values: &[f32], row: usize, rows: usize) -> &[f32] {
+    let width = values.len() / rows;
+    &values[row * width..][..width]
+}
+
+pub(super) fn outputs<M: Module, B: HostBatch>(
+    objective: AnyObjective<M, B>,
+    model: &M,
+    batch: &B,
+    ops: &Ops,
+) -> Result<Outputs> {
+    let outputs = objective.forward(model, &batch.upload(ops.device()), ops);
+    let read = |(name, tensor)| Ok((name, parameters::read(tensor)?));
+    outputs.0.into_iter().map(read).collect()
+}
+
+/// The loss and its gradients, with dropout off.
+pub(super) fn loss_and_gradients<M: Module, B: HostBatch>(
+    objective: AnyObjective<M, B>,
+    model: &M,
+    batches: &[B],
+    ops: &Ops,
+) -> Result<(f32, Arrays)> {
+    let mut scale = LossScale::for_precision(ops.precision());
+    loop {
+        let (gradients, loss) = differentiate(
+            objective,
+            model,
+            batches,
+            scale,
+            |_| ops.clone(),
+            &mut Phases::off(),
+        )?;
+        if let Some(gradients) = LossScale::unscale(&mut scale, gradients, ops)? {
+            return Ok((parameters::read(loss.total)?[0], gradients.to_host()?));
+        }
+    }
+}

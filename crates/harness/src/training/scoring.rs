@@ -1,0 +1,84 @@
+//! Runs a scorer over its splits, for `fit` and `eval` alike.
+
+use super::{
+    batch::{HostBatch, Largest},
+    evaluation::{Evaluation, Totals},
+    parts::Parts,
+    setup::Training,
+};
+use crate::run::Run;
+use burn::module::Module;
+use burnmark_core::{Result, events::Event, metrics::Metric, record};
+
+pub(super) struct Scoring<'a, M: Module, B: HostBatch> {
+    parts: &'a Parts<'a, M, B>,
+    pub main_metrics: Vec<Metric>,
+    pub totals: Totals,
+    pub largest: Largest<B>,
+}
+
+impl<'a, M: Module, B: HostBatch> Scoring<'a, M, B> {
+    pub fn new(parts: &'a Parts<'a, M, B>, training: &Training, run: &Run) -> Self {
+        Self {
+            main_metrics: parts.main_metrics(run.record().about()),
+            totals: Totals::new("eval", &run.unit, training.batch_size, run.timer.clone()),
+            largest: Largest(None),
+            parts,
+        }
+    }
+
+    fn of<'b, 'run>(
+        &'b mut self,
+        model: &'b M,
+        run: &'b mut Run<'run>,
+    ) -> Evaluation<'b, 'run, M, B> {
+        Evaluation {
+            model,
+            run,
+            objective: self.parts.objective,
+            totals: &mut self.totals,
+            largest: &mut self.largest,
+        }
+    }
+
+    pub fn begin(&mut self, model: &M, run: &mut Run) -> Result<()> {
+        self.parts.scorer.begin(&mut self.of(model, run))
+    }
+
+    /// An evaluation of each split; the first decides.
+    pub fn score(
+        &mut self,
+        model: &M,
+        epoch: Option<u64>,
+        update: u64,
+        run: &mut Run,
+    ) -> Result<Vec<record::Evaluation>> {
+        self.totals.epoch = epoch;
+        let (scorer, epoch, mut evaluations) = (self.parts.scorer, epoch.unwrap_or(0), Vec::new());
+        for split in scorer.splits() {
+            let metric = &self.main_metrics[0].name;
+            run.recorder
+                .emit(Event::EvaluationStarted { epoch, metric })?;
+            let scores = scorer.score(&split, &mut self.of(model, run))?;
+            let evaluation = record::Evaluation {
+                split,
+                epoch,
+                update,
+                examples: scores.examples,
+                metrics: scores.metrics,
+            };
+            run.recorder.emit(Event::Evaluated(&evaluation))?;
+            evaluations.push(evaluation);
+        }
+        Ok(evaluations)
+    }
+
+    /// The scorer's last step writes files, so rank 0 takes it alone.
+    pub fn finish(&mut self, model: &M, run: &mut Run) -> Result<()> {
+        if !run.timer.ranks.is_first() {
+            return Ok(());
+        }
+        (self.totals.epoch, self.totals.timer) = (None, run.timer.alone());
+        self.parts.scorer.finish(&mut self.of(model, run))
+    }
+}

@@ -1,0 +1,5 @@
+//! The harness as workloads use it, in one executable because each that links Burn is slow to build.
+
+mod examples;
+mod parts;
+mod wrong_kernels;

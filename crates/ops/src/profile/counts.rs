@@ -1,0 +1,27 @@
+//! What one step asks of a GPU. The step runs as it does when it is timed.
+
+use burn::tensor::Device;
+use burnmark_core::{Result, record::Counts};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+static WAITS: AtomicU64 = AtomicU64::new(0);
+
+pub fn note_wait() {
+    WAITS.fetch_add(1, Relaxed);
+}
+
+/// Runs `step`, which ends by waiting for `device`. Only its waits are counted on `cpu`.
+#[cfg_attr(not(feature = "gpu"), expect(unused_variables))]
+pub fn count(device: &Device, step: impl FnOnce() -> Result<()>) -> Result<Counts> {
+    #[cfg(feature = "gpu")]
+    let counter = super::observers::Counter::start(device)?;
+    let before = WAITS.load(Relaxed);
+    step()?;
+    let counts = Counts {
+        waits: Some(WAITS.load(Relaxed) - before),
+        ..Counts::default()
+    };
+    #[cfg(feature = "gpu")]
+    let counts = counter.map_or(Ok(counts), |counter| counter.finish(counts))?;
+    Ok(counts)
+}

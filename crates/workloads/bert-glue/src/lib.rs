@@ -1,0 +1,45 @@
+//! BERT on the nine GLUE tasks.
+
+use burnmark_bert_common::{
+    BertFlags, Encoder, FineTuning,
+    glue::{self, GlueFlags},
+};
+use burnmark_core::Result;
+use burnmark_harness::{Run, defaults, training::Training};
+use clap::Parser;
+use serde::Serialize;
+use std::process::ExitCode;
+
+const DEFAULTS: &[(&str, &str)] = &[
+    ("model", "tiny"),
+    ("seq_length", "128"),
+    ("batch_size", "32"),
+    ("epochs", "3"),
+    ("learning_rate", "1e-4"),
+    ("lr_warmup", "0.1"),
+];
+
+/// Fine-tunes, scores and times BERT on a GLUE task
+#[derive(Parser, Serialize)]
+#[command(name = "bert-glue", mut_args = defaults(DEFAULTS))]
+struct Flags {
+    #[command(flatten)]
+    #[serde(flatten)]
+    glue: GlueFlags,
+    #[command(flatten)]
+    #[serde(flatten)]
+    bert: BertFlags,
+}
+
+pub fn main() -> ExitCode {
+    burnmark_harness::main_as(burnmark_bert_common::about(glue::METRICS), bert_glue)
+}
+
+fn bert_glue(flags: Flags, run: &mut Run) -> Result<()> {
+    let training = Training::new(&flags.bert.training, run)?;
+    let task = flags.glue.resolve_task(&flags.bert, run);
+    let mut encoder = Encoder::find(&flags.bert, glue::head(task), &training, run)?;
+    let data = glue::load(task, &flags.glue, &flags.bert, &mut encoder, &training, run)?;
+    let workload = FineTuning::new(&flags.bert, encoder, data, &training, run);
+    burnmark_bert_common::run(&training, &workload.parts(), run)
+}

@@ -1,0 +1,93 @@
+//! Counts, compiling ahead and a GPU's limits, on whatever adapter there is.
+
+use crate::{SMALL_MODEL, SmallSet, ncf, run};
+use burnmark_core::testing::{Finished, succeed};
+use std::{fs, path::Path};
+
+#[test]
+fn a_step_counts_its_batch_and_the_launches_of_its_profile() {
+    let record = SmallSet::new()
+        .run("--backend wgpu --steps 2 --profile-ops")
+        .checked();
+    let counts = record.measurements[0].counts.unwrap();
+    // A user, an item and a label for each of 64 samples.
+    assert_eq!(counts.uploaded_bytes, Some(64 * 3 * 4));
+    // Adam writes each weight and its two moments.
+    assert!(counts.allocated_bytes.unwrap() >= record.model.unwrap().bytes);
+    assert_eq!(counts.waits, Some(2));
+
+    let rows = &record.operator_profile;
+    let optimizer = rows.iter().find(|row| row.name == "optimizer").unwrap();
+    // Four tables, and the weight and bias of three layers.
+    assert_eq!(
+        optimizer
+            .kernels
+            .iter()
+            .find(|it| it.name == "Adam")
+            .unwrap()
+            .calls,
+        10
+    );
+    // Waiting at each operator's edge can only keep fusion from joining kernels.
+    let launches: u64 = rows
+        .iter()
+        .flat_map(|row| &row.kernels)
+        .map(|it| it.calls)
+        .sum();
+    assert!((launches * 3 / 4..=launches).contains(&counts.launches.unwrap()));
+}
+
+fn files_under(folder: &Path) -> usize {
+    let entries = fs::read_dir(folder).unwrap().map(|it| it.unwrap().path());
+    entries
+        .map(|it| if it.is_dir() { files_under(&it) } else { 1 })
+        .sum()
+}
+
+#[test]
+fn compiling_ahead_leaves_a_cache_and_no_run() {
+    let folder = tempfile::tempdir().unwrap();
+    let cache = folder.path().join("cache");
+    let command = |flags: &str| {
+        let mut command = ncf(&format!(
+            "--backend wgpu {SMALL_MODEL} --mode infer --steps 1 {flags}"
+        ));
+        command
+            .current_dir(folder.path())
+            .env("BURNMARK_KERNEL_CACHE", &cache);
+        command
+    };
+    assert_eq!(succeed(&mut command("--compile-only")), "");
+    assert!(!folder.path().join("runs").exists());
+    let compiled = files_under(&cache.join("drivers"));
+
+    let record = Finished::run(&mut command("")).checked();
+    assert_eq!(record.environment.kernel_cache.as_deref(), Some("warm"));
+    // Only Mesa's shader cache is known to be a file for each kernel.
+    if record.device.unwrap().software {
+        assert!(compiled > 0);
+        assert_eq!(files_under(&cache.join("drivers")), compiled);
+    }
+}
+
+#[test]
+fn a_tensor_that_a_gpu_cannot_take_is_refused_with_the_limit() {
+    let huge = |flags: &str| run(&format!("--backend wgpu --batch-size 16777216 {flags}"));
+    huge("").assert_refused(
+        3,
+        &[
+            "4,294,967,296 values",
+            "at most 4,294,967,295",
+            "--batch-size",
+        ],
+    );
+    huge("--implementation stock").assert_refused(3, &["16.0 GiB", "limit for one buffer"]);
+}
+
+#[test]
+fn the_synthetic_set_takes_a_given_shape() {
+    let record =
+        run("--backend cpu --factors 2 --layers 4 --users 30 --items 500 --steps 1").checked();
+    // Both tables of each side are two wide, and the last layer takes 2 + 4 inputs.
+    assert_eq!(record.model.unwrap().parameters, (30 + 500) * 4 + 7);
+}
