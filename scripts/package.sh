@@ -9,6 +9,8 @@ limit_mib=60
 command -v xz >/dev/null || { echo "error: install xz (on Debian: xz-utils)" >&2 && exit 2; }
 
 if [ -z "${BURNMARK_BIN:-}" ]; then
+    # The other host has no checkout to ask.
+    ! commit=$(git rev-parse --short=12 HEAD 2>/dev/null) || export BURNMARK_COMMIT=${BURNMARK_COMMIT:-$commit}
     cargo build --locked --release --workspace
     BURNMARK_BIN=${CARGO_TARGET_DIR:-target}/release
 fi
