@@ -15,7 +15,7 @@ Model = TypeVar("Model", bound=nn.Module)
 
 def dense(layer: nn.Linear, features: Tensor) -> Tensor:
     with operator("linear"):
-        output: Tensor = layer(features)
+        output: Tensor = layer.forward(features)
     return output
 
 
@@ -77,11 +77,11 @@ class Layer(nn.Module):
         """Adds its attention scores before softmax to `scores`, if given."""
         attended = dense(self.attention_output, self._attend(hidden, visible, scores))
         with operator("add_norm"):
-            hidden = self.attention_norm(self.attention_dropout(attended) + hidden)
+            hidden = self.attention_norm.forward(self.attention_dropout.forward(attended) + hidden)
         with operator("feed_forward"):
-            fed = self.output(functional.gelu(self.intermediate(hidden)))
+            fed = self.output.forward(functional.gelu(self.intermediate.forward(hidden)))
         with operator("add_norm"):
-            output: Tensor = self.output_norm(self.output_dropout(fed) + hidden)
+            output: Tensor = self.output_norm.forward(self.output_dropout.forward(fed) + hidden)
         return output
 
 

@@ -12,7 +12,7 @@ _marking = False
 
 @contextmanager
 def switched_on() -> Iterator[None]:
-    """Marks cost microseconds, so timed steps have none."""
+    """Only profiled steps pay for the profiler's ranges."""
     global _marking
     _marking = True
     try:
@@ -22,7 +22,10 @@ def switched_on() -> Iterator[None]:
 
 
 def operator(name: str) -> AbstractContextManager[object]:
-    """The work inside, and its backward pass, count as the operator `name`. These do not nest."""
+    """The work inside, and its backward pass, count as the operator `name`. These do not nest.
+
+    Switched off, it still costs about as much as a module's search for hooks. So the twins call `forward` inside it.
+    """
     # A compiled graph must not depend on `_marking`, or profiling would compile another.
     if torch.compiler.is_compiling() or not _marking:
         return _IDLE

@@ -23,15 +23,15 @@ class NeuMf(nn.Module):
 
     def forward(self, users: Tensor, items: Tensor) -> Tensor:
         with operator("embedding"):
-            factors = self.mf_user_embed(users) * self.mf_item_embed(items)
+            factors = self.mf_user_embed.forward(users) * self.mf_item_embed.forward(items)
         with operator("embedding"):
-            hidden = torch.cat([self.mlp_user_embed(users), self.mlp_item_embed(items)], dim=1)
+            hidden = torch.cat([self.mlp_user_embed.forward(users), self.mlp_item_embed.forward(items)], dim=1)
         for layer in self.mlp:
             with operator("linear"):
-                hidden = functional.dropout(layer(hidden).relu_(), self.dropout, self.training)
+                hidden = functional.dropout(layer.forward(hidden).relu_(), self.dropout, self.training)
         both = torch.cat([factors, hidden], dim=1)
         with operator("linear"):
-            logits: Tensor = self.output(both)
+            logits: Tensor = self.output.forward(both)
         return logits
 
 

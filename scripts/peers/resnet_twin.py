@@ -17,13 +17,13 @@ def convolution(channels: int, filters: int, kernel: int, stride: int = 1) -> nn
 
 def convolve(layer: nn.Module, maps: Tensor) -> Tensor:
     with operator("conv"):
-        convolved: Tensor = layer(maps)
+        convolved: Tensor = layer.forward(maps)
     return convolved
 
 
 def norm_relu(norm: nn.Module, maps: Tensor, shortcut: Tensor | None = None) -> Tensor:
     with operator("norm_relu"):
-        normed: Tensor = norm(maps)
+        normed: Tensor = norm.forward(maps)
         return (normed if shortcut is None else normed.add_(shortcut)).relu_()
 
 
@@ -50,7 +50,7 @@ class Block(nn.Module):
             projection, norm = self.downsample
             maps = convolve(projection, maps)
             with operator("norm_relu"):
-                maps = norm(maps)
+                maps = norm.forward(maps)
         return maps
 
     def forward(self, maps: Tensor) -> Tensor:
