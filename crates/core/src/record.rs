@@ -151,6 +151,20 @@ pub struct TunedOperator {
     pub name: String,
     /// Whether this run timed it against Burn's own, on its device.
     pub measured: bool,
+    /// On a GPU, the arm that ran; the operator has an entry for each class of `shape`.
+    pub arm: Option<String>,
+    pub shape: Option<String>,
+    /// The next fastest arm's time over this one's.
+    pub margin: Option<f64>,
+    pub passed_over: Vec<PassedOver>,
+}
+
+/// An arm that did not run, and why.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PassedOver {
+    pub arm: String,
+    pub reason: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

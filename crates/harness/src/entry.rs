@@ -51,6 +51,10 @@ fn as_process<F: Parser + Serialize + Send>(about: Option<About>, workload: Body
     silence_panics();
     // SAFETY: this is the first thing that a binary does, so no other thread exists yet.
     unsafe { devices::prepare_environment() };
+    #[cfg(feature = "gpu")]
+    if let Some(code) = crate::run::tuning::serve_if_child() {
+        return code;
+    }
     exit_code(std::env::args_os().collect(), about, workload).into()
 }
 

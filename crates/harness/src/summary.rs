@@ -8,7 +8,10 @@ use burnmark_core::{
     terminal,
     units::{self, count, figure},
 };
-use std::path::Path;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+};
 
 type Row = (String, String);
 
@@ -95,7 +98,14 @@ fn data(data: &Data) -> String {
 }
 
 fn tuned_operators(record: &Record) -> Option<String> {
-    let names = Vec::from_iter(record.tuned_operators.iter().map(|it| it.name.as_str()));
+    let mut arms = BTreeMap::<&str, BTreeSet<&str>>::new();
+    for operator in &record.tuned_operators {
+        (arms.entry(&operator.name).or_default()).extend(operator.arm.as_deref());
+    }
+    let names = Vec::from_iter(arms.into_iter().map(|(name, arms)| match arms.is_empty() {
+        true => name.into(),
+        false => format!("{name} ({})", Vec::from_iter(arms).join(", ")),
+    }));
     (!names.is_empty()).then(|| names.join(", "))
 }
 

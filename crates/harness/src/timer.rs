@@ -6,14 +6,16 @@ use crate::{
     ranks::{Lockstep, Ranks},
     recorder::Recorder,
 };
-use burn::tensor::Device;
 use burnmark_core::{
     Error, Result,
     events::Event,
     record::{Counts, OperatorTime},
     timing::{Bounds, LossTerms, Meter, StepSample, Steps, Work},
 };
-use burnmark_ops::profile::{self, Profile};
+use burnmark_ops::{
+    Ops,
+    profile::{self, Profile},
+};
 
 /// Waiting inside a step changes what fusion joins, so such steps compile kernels of their own.
 pub(crate) const COLD_STEPS: u64 = 2;
@@ -26,25 +28,18 @@ pub(crate) struct Timer {
     pub warmup_steps: u32,
     pub pipelined: bool,
     profiles: bool,
-    device: Device,
-    on_gpu: bool,
+    pub ops: Ops,
 }
 
 impl Timer {
-    pub fn new(
-        flags: &CommonFlags,
-        warmup_steps: u32,
-        ranks: Ranks,
-        ops: &burnmark_ops::Ops,
-    ) -> Self {
+    pub fn new(flags: &CommonFlags, warmup_steps: u32, ranks: Ranks, ops: &Ops) -> Self {
         Self {
             ranks,
             bounds: flags.bounds(),
             warmup_steps,
             pipelined: flags.pipelined,
             profiles: flags.profile_ops,
-            device: ops.device().clone(),
-            on_gpu: !ops.on_cpu(),
+            ops: ops.clone(),
         }
     }
 
@@ -111,6 +106,8 @@ impl Timer {
             recorder,
             measurement,
             epoch,
+            #[cfg(feature = "gpu")]
+            ops: &self.ops,
         };
         let result = Lockstep::time(&self.ranks, &clock, bounds, meter, &mut reported);
         recorder.set_polling(was_polling);
@@ -120,9 +117,9 @@ impl Timer {
     /// On a GPU, what one more of these steps asks of it. Their shape must be warm.
     pub fn counts(&self, steps: &mut impl Steps) -> Result<Option<Counts>> {
         let mut counts = None;
-        if self.on_gpu {
+        if !self.ops.on_cpu() {
             extra_steps(steps, 1, true, |step| {
-                profile::count(&self.device, step).map(|found| counts = Some(found))
+                profile::count(self.ops.device(), step).map(|found| counts = Some(found))
             })?;
         }
         Ok(counts)
@@ -133,14 +130,14 @@ impl Timer {
         if !self.profiles {
             return Ok(Vec::new());
         }
-        let profile = Profile::start(&self.device);
-        if self.on_gpu {
+        let profile = Profile::start(self.ops.device());
+        if !self.ops.on_cpu() {
             extra_steps(steps, COLD_STEPS, true, |step| profile.step(step))?;
             profile.take(measurement, COLD_STEPS);
         }
         extra_steps(steps, PROFILED_STEPS, true, |step| profile.step(step))?;
         let mut rows = profile.take(measurement, PROFILED_STEPS);
-        if self.on_gpu {
+        if !self.ops.on_cpu() {
             extra_steps(steps, 1, true, |step| profile.step_by_kernel(step))?;
             for found in profile.take(measurement, 1) {
                 let same =
@@ -183,6 +180,8 @@ struct Reported<'a, S> {
     recorder: &'a mut Recorder,
     measurement: &'a str,
     epoch: Option<u64>,
+    #[cfg(feature = "gpu")]
+    ops: &'a Ops,
 }
 
 impl<S: Steps> Steps for Reported<'_, S> {
@@ -213,6 +212,8 @@ impl<S: Steps> Steps for Reported<'_, S> {
     }
 
     fn report(&mut self, sample: &StepSample) -> Result<()> {
+        #[cfg(feature = "gpu")]
+        self.ops.end_trials();
         self.steps.report(sample)?;
         self.recorder.emit(Event::Step {
             measurement: self.measurement,

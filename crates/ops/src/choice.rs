@@ -1,5 +1,7 @@
 //! The value that picks each operator's arm and precision.
 
+#[cfg(feature = "gpu")]
+use crate::{arms::Tuner, gpu::copies::Copies};
 use burn::{
     backend::DispatchDevice,
     tensor::{DType, Device, Tensor},
@@ -70,6 +72,10 @@ pub struct Ops {
     masks_drawn: Cell<u64>,
     /// The tuned operators that ran. Clones share it.
     swapped: Arc<Mutex<BTreeSet<&'static str>>>,
+    #[cfg(feature = "gpu")]
+    pub(crate) tuner: Arc<Tuner>,
+    #[cfg(feature = "gpu")]
+    pub(crate) copies: Arc<Copies>,
 }
 
 impl Ops {
@@ -81,6 +87,38 @@ impl Ops {
             dropout: None,
             masks_drawn: Cell::new(0),
             swapped: Arc::default(),
+            #[cfg(feature = "gpu")]
+            tuner: Arc::default(),
+            #[cfg(feature = "gpu")]
+            copies: Arc::default(),
+        }
+    }
+
+    /// Operators on the arms that these have chosen, whose use stays out of the record.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn for_check(&self) -> Self {
+        let ops = self.with_own_record();
+        #[cfg(feature = "gpu")]
+        let ops = ops.with_tuner(self.follower());
+        ops
+    }
+
+    pub(crate) fn with_own_record(&self) -> Self {
+        Self::new(&self.device, self.implementation, self.precision)
+    }
+
+    #[cfg(feature = "gpu")]
+    pub(crate) fn with_tuner(self, tuner: Tuner) -> Self {
+        let tuner = Arc::new(tuner);
+        Self { tuner, ..self }
+    }
+
+    #[cfg(feature = "gpu")]
+    pub(crate) fn with_copies(&self, copies: Arc<Copies>) -> Self {
+        Self {
+            copies,
+            ..self.clone()
         }
     }
 
@@ -136,10 +174,12 @@ impl Ops {
         let swapped = self.swapped.lock().unwrap_or_else(PoisonError::into_inner);
         let entry = |name: &&str| TunedOperator {
             name: name.to_string(),
-            // No run times an arm against Burn's.
-            measured: false,
+            ..TunedOperator::default()
         };
-        swapped.iter().map(entry).collect()
+        let entries = swapped.iter().map(entry);
+        #[cfg(feature = "gpu")]
+        let entries = entries.chain(self.tuner.entries());
+        entries.collect()
     }
 
     /// Casts to the precision that products run in.

@@ -1,13 +1,12 @@
 //! A transformer's feed-forward block.
 
-#[cfg(feature = "gpu")]
-use crate::gpu;
 use crate::{
     Ops,
     host::Values,
+    linear::Epilogue,
     tape::{Tape, input},
 };
-use burn::tensor::{Tensor, activation::gelu};
+use burn::tensor::Tensor;
 use burnmark_cpu::linear::{Activation, Linear};
 
 impl Ops {
@@ -28,13 +27,7 @@ impl Ops {
             return op.output(fused(x, weights, biases));
         }
         let ([up, down], [up_bias, down_bias]) = (weights, biases);
-        #[cfg(feature = "gpu")]
-        if self.tuned_on_gpu("feed_forward") {
-            let gelu = Some(gpu::linear::Activation::Gelu);
-            let hidden = gpu::linear::linear(self.lowered(x), up, up_bias, gelu);
-            return op.output(self.linear(hidden, down, Some(down_bias)));
-        }
-        let hidden = gelu(self.linear(x, up, Some(up_bias)));
+        let hidden = self.dense(x, up, Some(up_bias), Epilogue::Gelu);
         op.output(self.linear(hidden, down, Some(down_bias)))
     }
 }

@@ -3,6 +3,9 @@
 //! The stock arm is Burn's best public call. An [`Ops`] value picks the arm, so one copy of each
 //! model serves both.
 
+#[cfg(feature = "gpu")]
+#[doc(hidden)]
+pub mod arms;
 mod attention;
 mod choice;
 mod conv;

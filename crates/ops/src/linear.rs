@@ -1,14 +1,51 @@
 //! Dense layers. Weights are [outputs, inputs], as in PyTorch.
 
-#[cfg(feature = "gpu")]
-use crate::gpu;
 use crate::{
     Ops,
     host::Values,
     tape::{Tape, input},
 };
-use burn::tensor::{Tensor, activation::relu, module};
+#[cfg(feature = "gpu")]
+use crate::{
+    arms::{Arm, Contest},
+    gpu,
+};
+use burn::tensor::{
+    Tensor,
+    activation::{gelu, relu},
+    module,
+};
 use burnmark_cpu::linear::{Activation, Linear};
+
+/// What follows a dense layer's product and bias.
+#[derive(Clone, Copy)]
+pub(crate) enum Epilogue {
+    None,
+    /// And then dropout, with this probability.
+    Relu(f64),
+    Gelu,
+}
+
+#[cfg(feature = "gpu")]
+pub(crate) static CONTEST: Contest = Contest {
+    operator: "linear",
+    arms: &[Arm::Ours],
+    obstacle: |_, _, _| None,
+    call: |ops, case, inputs| {
+        let ([rows], [width, outputs, epilogue]) = (case.sizes(), case.exact());
+        let epilogue = [
+            Epilogue::None,
+            Epilogue::Relu(case.dropout()),
+            Epilogue::Gelu,
+        ][epilogue];
+        let (x, weight) = (
+            inputs.lowered([rows, width]),
+            inputs.weights([outputs, width]),
+        );
+        let bias = Some(inputs.floats([outputs]));
+        ops.dense(x, weight, bias, epilogue).into_dispatch()
+    },
+};
 
 impl Ops {
     /// `x · weightᵀ + bias` over the last dimension, in the run's precision.
@@ -20,21 +57,10 @@ impl Ops {
     ) -> Tensor<D> {
         let op = self.operator("linear");
         let (x, weight, bias) = (op.input(x), op.input(weight), bias.map(|it| op.input(it)));
-        if self.tuned_on_cpu("linear") {
-            return op.output(fused(x, weight, bias, Activation::None));
-        }
-        #[cfg(feature = "gpu")]
-        if let Some(bias) = bias.clone().filter(|_| self.tuned_on_gpu("linear")) {
-            return op.output(gpu::linear::linear(self.lowered(x), weight, bias, None));
-        }
-        let bias = bias.map(|bias| self.lowered(bias));
-        let ([outputs, inputs], weight) = (weight.dims(), self.lowered(weight));
-        // Burn 0.22's fusion misreads the gradient of a transposed row, which then spoils the update.
-        let weight = match outputs {
-            1 => weight.reshape([inputs, 1]),
-            _ => weight.transpose(),
-        };
-        op.output(module::linear(self.lowered(x), weight, bias))
+        op.output(match self.tuned_on_cpu("linear") {
+            true => fused(x, weight, bias, Activation::None),
+            false => self.dense(x, weight, bias, Epilogue::None),
+        })
     }
 
     /// [`Ops::linear`], then ReLU, then dropout.
@@ -47,24 +73,52 @@ impl Ops {
     ) -> Tensor<D> {
         let op = self.operator("linear");
         let (x, weight, bias) = (op.input(x), op.input(weight), bias.map(|it| op.input(it)));
-        if self.tuned_on_cpu("linear_relu_dropout") {
-            let relu = Activation::Relu(self.next_mask(dropout));
-            return op.output(fused(x, weight, bias, relu));
-        }
+        op.output(match self.tuned_on_cpu("linear_relu_dropout") {
+            true => fused(x, weight, bias, Activation::Relu(self.next_mask(dropout))),
+            false => self.dense(x, weight, bias, Epilogue::Relu(dropout)),
+        })
+    }
+
+    /// A dense layer on any arm but that for `cpu`.
+    pub(crate) fn dense<const D: usize>(
+        &self,
+        x: Tensor<D>,
+        weight: Tensor<2>,
+        bias: Option<Tensor<1>>,
+        epilogue: Epilogue,
+    ) -> Tensor<D> {
+        let [outputs, inputs] = weight.dims();
         #[cfg(feature = "gpu")]
-        if let Some(bias) = bias
-            .clone()
-            .filter(|_| self.tuned_on_gpu("linear_relu_dropout"))
-        {
-            let relu = gpu::linear::Activation::Relu(self.next_mask(dropout));
-            return op.output(gpu::linear::linear(
-                self.lowered(x),
-                weight,
-                bias,
-                Some(relu),
-            ));
+        if let Some(bias) = bias.clone() {
+            let kind = match epilogue {
+                Epilogue::None => 0,
+                Epilogue::Relu(_) => 1,
+                Epilogue::Gelu => 2,
+            };
+            let (rows, training) = (x.shape().num_elements() / inputs, weight.is_autodiff());
+            if self.arm(&CONTEST, [rows], [inputs, outputs, kind], training) == Arm::Ours {
+                let activation = match epilogue {
+                    Epilogue::None => None,
+                    Epilogue::Relu(dropout) => {
+                        Some(gpu::linear::Activation::Relu(self.next_mask(dropout)))
+                    }
+                    Epilogue::Gelu => Some(gpu::linear::Activation::Gelu),
+                };
+                return gpu::linear::linear(self, self.lowered(x), weight, bias, activation);
+            }
         }
-        op.output(self.stock_dropout(relu(self.linear(x, weight, bias)), dropout))
+        let (bias, weight) = (bias.map(|bias| self.lowered(bias)), self.lowered(weight));
+        // Burn 0.22's fusion misreads the gradient of a transposed row, which then spoils the update.
+        let weight = match outputs {
+            1 => weight.reshape([inputs, 1]),
+            _ => weight.transpose(),
+        };
+        let output = module::linear(self.lowered(x), weight, bias);
+        match epilogue {
+            Epilogue::None => output,
+            Epilogue::Relu(dropout) => self.stock_dropout(relu(output), dropout),
+            Epilogue::Gelu => gelu(output),
+        }
     }
 }
 

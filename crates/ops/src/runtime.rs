@@ -55,7 +55,7 @@ pub fn forget_shared_peaks(untuned: bool) {
     }
 }
 
-fn kernel_cache_folder() -> PathBuf {
+pub(crate) fn kernel_cache_folder() -> PathBuf {
     host::named_kernel_cache().unwrap_or_else(|| host::cache_folder().join("kernels"))
 }
 

@@ -68,6 +68,11 @@ impl<'a> Run<'a> {
             verdict: Verdict::default(),
             uses_matrix_units: true,
         };
+        #[cfg(feature = "gpu")]
+        if !run.ops.on_cpu() {
+            run.ops = super::tuning::with_arms(&run, cache)?;
+            run.timer.ops = run.ops.clone();
+        }
         run.set_setting("backend", run.backend());
         run.set_setting("warmup_steps", warmup_steps);
         run.warn_of_slow_settings(cache);

@@ -7,6 +7,8 @@ mod feed;
 mod instruments;
 mod limits;
 mod measure;
+#[cfg(feature = "gpu")]
+pub(crate) mod tuning;
 
 pub(crate) use conclusion::CHECKPOINT_MEASUREMENT;
 pub use context::Run;

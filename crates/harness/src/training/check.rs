@@ -42,7 +42,7 @@ pub(super) fn check<M: Module, B: HostBatch>(
     let mut checker = Checker {
         parts,
         // Operators of its own, so that the record lists only those that the timed steps used.
-        ops: Ops::new(run.device(), run.flags.implementation, run.flags.precision),
+        ops: run.ops().for_check(),
         reference: Ops::reference(),
         tolerances: run.arithmetic().tolerances(),
         digest: Digest::new(),

@@ -57,6 +57,9 @@ impl<'a, M: Module, B: HostBatch + 'a> Passes<'a, M, B> {
         Self {
             objective,
             model,
+            #[cfg(feature = "gpu")]
+            ops: run.ops().for_fixed(model),
+            #[cfg(not(feature = "gpu"))]
             ops: run.ops().clone(),
             pins: run.pins_batches(),
             stream,

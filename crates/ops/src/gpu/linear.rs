@@ -5,7 +5,10 @@ use super::{
     kernels::{UNITS, activation as kernels, sums},
     launch::{Matrix, arg, cube, cubes, dropout, element, floats, queue},
 };
-use crate::tape::{Tape, input};
+use crate::{
+    Ops,
+    tape::{Tape, input},
+};
 use burn::tensor::{DType, Tensor};
 use burnmark_cpu::dropout::Mask;
 
@@ -86,6 +89,7 @@ impl Activation {
 
 /// `activation(x · weightᵀ + bias)` in the type of `x`. The weight and the bias are f32.
 pub fn linear<const D: usize>(
+    ops: &Ops,
     x: Tensor<D>,
     weight: Tensor<2>,
     bias: Tensor<1>,
@@ -98,7 +102,7 @@ pub fn linear<const D: usize>(
     let rows = x.shape().num_elements() / inputs;
     let (x, weight, bias) = (
         shaped(x.inner(), [rows, inputs]),
-        weight.inner().cast(dtype),
+        ops.lowered_weight(&weight),
         bias.inner(),
     );
     let product = x.clone().matmul(weight.clone().transpose());

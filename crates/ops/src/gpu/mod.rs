@@ -3,10 +3,13 @@
 
 pub(crate) mod add_norm;
 pub(crate) mod batch_norm;
+pub(crate) mod buffers;
+pub(crate) mod copies;
 pub mod kernels;
 mod launch;
 pub(crate) mod linear;
 pub(crate) mod softmax;
 pub(crate) mod update;
 
+pub(crate) use buffers::drain;
 pub(crate) use launch::{OnGpu, require_indexable};

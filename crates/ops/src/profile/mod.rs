@@ -68,6 +68,19 @@ fn with_state<T>(change: impl FnOnce(&mut State) -> T) -> Option<T> {
     state.as_mut().map(change)
 }
 
+pub fn is_on() -> bool {
+    IS_ON.load(Relaxed)
+}
+
+/// Keeps `work` out of a profile.
+#[cfg(feature = "gpu")]
+pub(crate) fn paused<T>(work: impl FnOnce() -> T) -> T {
+    let was_on = IS_ON.swap(false, Relaxed);
+    let result = work();
+    IS_ON.store(was_on, Relaxed);
+    result
+}
+
 /// Gives the time so far to the operator that ran, and what follows to `next`.
 fn switch_to(next: Option<&'static str>) {
     let Some(device) = with_state(|state| state.device.clone()) else {

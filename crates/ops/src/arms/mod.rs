@@ -1,0 +1,20 @@
+//! Finds each operator's fastest right arm on the GPU at hand, once for each class of shape.
+
+mod contest;
+mod inputs;
+mod standing;
+mod trial;
+mod tuner;
+mod worker;
+
+pub use contest::{Arm, Case, Contest, enter};
+pub use inputs::Inputs;
+pub use standing::Standing;
+pub(crate) use trial::Runner;
+pub use trial::fastest_times;
+pub(crate) use tuner::Tuner;
+pub use tuner::Tuning;
+pub use worker::serve;
+
+/// Every contest of ours, for the child process that is given one by its name.
+static CONTESTS: &[&Contest] = &[&crate::linear::CONTEST];
