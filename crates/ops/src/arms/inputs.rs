@@ -116,5 +116,5 @@ impl Inputs {
 
 fn random(ops: &Ops, count: usize, bound: f64, dtype: DType) -> Tensor<1> {
     let distribution = Distribution::Uniform(-bound, bound);
-    Tensor::random([count], distribution, (ops.device(), DType::F32)).cast(dtype)
+    Tensor::<1>::random([count], distribution, (ops.device(), DType::F32)).cast(dtype)
 }

@@ -3,7 +3,9 @@
 
 pub(crate) mod add_norm;
 pub(crate) mod batch_norm;
+#[allow(dead_code)]
 pub(crate) mod buffers;
+#[allow(dead_code)]
 pub(crate) mod copies;
 pub mod kernels;
 mod launch;
