@@ -5,9 +5,10 @@ set -Eeuo pipefail
 
 if [ $# -lt 2 ] || [[ $1 == -* || $2 == -* ]]; then
     cat >&2 <<'END'
-usage: scripts/compare-burn.sh A B [SUITE] [FLAGS OF `burnmark gate`]
+usage: scripts/compare-burn.sh A B [SUITE] [--backend cpu|wgpu|cuda] [FLAGS OF `burnmark gate`]
 A and B are each a checkout of Burn, a revision of $BURN_REPOSITORY (by default Burn's own on
 GitHub), or `released` for the version in Cargo.lock. SUITE is `quick` by default.
+With --backend, only that backend is built and run.
 END
     exit 2
 fi
@@ -72,26 +73,47 @@ manifest() {
 }
 
 # Builds a copy of the project, so that this checkout's manifest and lock file stay as they are.
+# Both sides share one target folder, and so whatever does not depend on Burn.
 build() {
-    local copy=$work/$1/burnmark burn
-    rm -rf "$copy"
-    mkdir -p "$copy"
-    cp -Rp "$root"/{Cargo.toml,Cargo.lock,crates,bench-configs} "$copy/"
+    local copy=$work/burnmark side=$work/$1 burn
+    rm -rf "$copy" "${side:?}/bin"
+    mkdir -p "$copy" "$side/bin"
+    cp -Rp "$root"/{Cargo.toml,crates,bench-configs} "$copy/"
+    # With a new time, since a build script reads from it which Burn this is.
+    cp "$root/Cargo.lock" "$copy/"
     if [ "$2" != released ]; then
         burn=$(checkout "$1" "$2")
         manifest "$burn" >"$copy/Cargo.toml"
     fi
     echo "building $1 against $2" >&2
-    cargo build --release --workspace --manifest-path "$copy/Cargo.toml" --target-dir "$work/$1/target"
+    cargo build --release --workspace --exclude burnmark-bundle ${features[@]+"${features[@]}"} \
+        --manifest-path "$copy/Cargo.toml" --target-dir "$work/target"
+    find "$work/target/release" -maxdepth 1 ! -type d -perm -u+x -exec cp -p {} "$side/bin/" \;
+    cp "$copy"/Cargo.{toml,lock} "$side/"
 }
 
-build a "$1"
-build b "$2"
+a=$1 b=$2 suite=quick features=() flags=()
 shift 2
-
-suite=quick
 if [ $# -gt 0 ] && [[ $1 != -* ]]; then
     suite=$1 && shift
 fi
-exec "$work/a/target/release/burnmark" gate "$work/a/target/release" "$work/b/target/release" \
-    --suite "$suite" --set implementation=stock "$@"
+while [ $# -gt 0 ]; do
+    case $1 in
+    --backend=*) set -- --backend "${1#*=}" "${@:2}" && continue ;;
+    --backend)
+        case ${2-} in
+        cpu) features=(--no-default-features) ;;
+        wgpu | cuda) features=(--no-default-features --features "ncf/$2") ;;
+        *) echo "error: --backend takes cpu, wgpu or cuda" >&2 && exit 2 ;;
+        esac
+        flags+=(--set "backend=$2") && shift
+        ;;
+    *) flags+=("$1") ;;
+    esac
+    shift
+done
+
+build a "$a"
+build b "$b"
+exec "$work/a/bin/burnmark" gate "$work/a/bin" "$work/b/bin" \
+    --suite "$suite" --set implementation=stock ${flags[@]+"${flags[@]}"}

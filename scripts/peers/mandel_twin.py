@@ -79,6 +79,10 @@ def _mandel(run: Run) -> None:
         return float(((checked < grid["fewest"]) | (checked > grid["most"])).mean())
 
     run.check("the share of counts that f32's rounding cannot explain, against f64", wrong_share, 0.0)
+    gap = run.details.get("gap")
+    if gap and run.record["check"]["status"] == "passed":
+        run.record["check"] = {"status": "skipped", "error": None, "tolerance": None, "compared": gap["message"]}
+        run.warn(gap["message"], gap["remedy"])
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ use burnmark_harness::{
     training::{Footprint, Mode, Training},
 };
 use burnmark_models::bert::{Bert, CONFIG_FILE, Config, Head, WEIGHTS_FILE};
+use burnmark_ops::Implementation;
 use std::path::{Path, PathBuf};
 
 /// A model that has been found and can be built on any device.
@@ -43,10 +44,10 @@ impl Encoder {
         run.set_setting("dropout", config.hidden_dropout);
         let widest = flags.seq_length * config.intermediate_size.max(config.hidden_size);
         training.require_widest_tensor(widest as f64, run)?;
-        training.require_memory(footprint(&config, flags.seq_length), run)?;
+        training.require_memory(footprint(&config, flags.seq_length, run), run)?;
         let tokenizer = match other.filter(|_| source.is_none()) {
             Some(other) => other.tokenizer.clone(),
-            None => find_tokenizer(&name, "model", flags, source.as_ref(), &config)?,
+            None => find_tokenizer(&name, "model", flags, source.as_ref(), &config, run)?,
         };
         let seed = run.seed().named("weights");
         let (encoder, fresh) = Self::open(config, source, head, tokenizer, seed)?;
@@ -64,7 +65,7 @@ impl Encoder {
     ) -> Result<Self> {
         let (config, source) = locate(name, "teacher", flags, training, run)?;
         run.require_device_memory(4.0 * config.parameters(), "choose a smaller --teacher")?;
-        let tokenizer = find_tokenizer(name, "teacher", flags, source.as_ref(), &config)?;
+        let tokenizer = find_tokenizer(name, "teacher", flags, source.as_ref(), &config, run)?;
         let seed = run.seed().named("teacher");
         Ok(Self::open(config, source, head, tokenizer, seed)?.0)
     }
@@ -102,6 +103,11 @@ impl Encoder {
             seed,
         };
         Ok((encoder, fresh))
+    }
+
+    /// For sequences of `length`, without the head's own tensors.
+    pub fn footprint(&self, length: usize, run: &Run) -> Footprint {
+        footprint(&self.config, length, run)
     }
 
     /// The same weights at every call.
@@ -207,10 +213,15 @@ fn find_tokenizer(
     flags: &BertFlags,
     model: Option<&Source>,
     config: &Config,
+    run: &mut Run,
 ) -> Result<Tokenizer> {
     match (&flags.tokenizer, model) {
         (Some(name), _) => Tokenizer::load(&Source::find(name)?),
-        (None, Some(model)) => Tokenizer::load(model),
+        (None, Some(model)) => {
+            let tokenizer = Tokenizer::load(model)?;
+            require_whole_vocabulary(model, &tokenizer, config, run)?;
+            Ok(tokenizer)
+        }
         (None, None) if flags.training.data.is_none() => {
             Ok(Tokenizer::synthetic(config.vocab_size))
         }
@@ -221,10 +232,36 @@ fn find_tokenizer(
     }
 }
 
-fn footprint(config: &Config, length: usize) -> Footprint {
+/// Unlike JSON, a `vocab.txt` that was cut short still reads. Only the model's size can show it.
+fn require_whole_vocabulary(
+    model: &Source,
+    tokenizer: &Tokenizer,
+    config: &Config,
+    run: &mut Run,
+) -> Result<()> {
+    /// Embeddings are often padded to a multiple of this. Some published models have 5% to spare.
+    const PADDING: usize = 128;
+    let (tokens, expected) = (tokenizer.size(), config.vocab_size);
+    if tokens + PADDING > expected || model.optional_file("tokenizer.json")?.is_some() {
+        return Ok(());
+    }
+    let cause = format!("vocab.txt has {tokens} tokens and the model {expected}");
+    let remedy = "if it was cut short, copy it again; if it is whole, name it with --tokenizer";
+    if tokens < expected - expected / 10 {
+        let path = model.folder_with(&["vocab.txt"])?;
+        return Err(Error::input(&path, format!("{cause}; {remedy}")));
+    }
+    run.warn(Warning::new(cause, remedy));
+    Ok(())
+}
+
+fn footprint(config: &Config, length: usize, run: &Run) -> Footprint {
     Footprint {
         parameters: config.parameters(),
-        saved_activations: config.saved_activations(length),
+        saved_activations: match run.ops().implementation() {
+            Implementation::Stock => config.saved_activations_unfused(length),
+            Implementation::Tuned => config.saved_activations(length),
+        },
         largest_activation: config.largest_activation(length),
     }
 }

@@ -1,6 +1,6 @@
 //! Holds a run's answers to a reference.
 
-use crate::record::{Check, CheckStatus};
+use crate::record::{Check, CheckStatus, Warning};
 
 /// The arithmetic that a run used, which decides how close its answers must be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -87,6 +87,7 @@ impl Comparison {
 #[derive(Clone, Debug, Default)]
 pub struct Verdict {
     worst: Option<Comparison>,
+    gap: Option<Warning>,
 }
 
 impl Verdict {
@@ -102,18 +103,39 @@ impl Verdict {
         }
     }
 
+    /// Notes that the run left nothing to compare in some part. It can then fail, but not pass.
+    pub fn note_gap(&mut self, gap: Warning) {
+        self.gap.get_or_insert(gap);
+    }
+
+    pub fn gap(&self) -> Option<&Warning> {
+        self.gap.as_ref()
+    }
+
     pub fn merge(&mut self, other: Self) {
         if let Some(worst) = other.worst {
             self.compare(worst.subject, worst.error, worst.tolerance);
         }
+        self.gap = self.gap.take().or(other.gap);
     }
 
     pub fn passed(&self) -> bool {
-        self.worst.as_ref().is_some_and(Comparison::passed)
+        !self.failed() && self.gap.is_none()
+    }
+
+    pub fn failed(&self) -> bool {
+        !self.worst.as_ref().is_some_and(Comparison::passed)
     }
 
     /// The record's entry; `compared` says what was compared with what.
     pub fn into_check(self, compared: &str) -> Check {
+        if let Some(gap) = self.gap().filter(|_| !self.failed()) {
+            return Check {
+                status: CheckStatus::Skipped,
+                compared: Some(gap.message.clone()),
+                ..Check::default()
+            };
+        }
         let worst = self.worst.as_ref();
         Check {
             status: match self.passed() {

@@ -2,7 +2,9 @@
 
 use crate::record::Environment;
 use std::path::PathBuf;
-use sysinfo::{CpuRefreshKind, MemoryRefreshKind, RefreshKind, System};
+use sysinfo::{
+    CpuRefreshKind, MemoryRefreshKind, ProcessRefreshKind, ProcessesToUpdate, RefreshKind, System,
+};
 
 /// The machine's part of a record's environment.
 pub fn environment() -> Environment {
@@ -48,6 +50,30 @@ pub fn memory_bytes() -> Option<u64> {
     Some(physical.min(limit.unwrap_or(physical)))
 }
 
+/// The most memory that this process may take, and the words that lead up to that figure.
+pub fn memory_limit() -> Option<(u64, &'static str)> {
+    let of_process = [libc::RLIMIT_AS, libc::RLIMIT_DATA].map(|resource| {
+        let mut limit = libc::rlimit {
+            rlim_cur: libc::RLIM_INFINITY,
+            rlim_max: libc::RLIM_INFINITY,
+        };
+        // SAFETY: the pointer is valid for one `rlimit`, which a failure leaves as it is.
+        unsafe { libc::getrlimit(resource, &mut limit) };
+        (limit.rlim_cur, "`ulimit` allows this process")
+    });
+    let of_group = control_group_bytes().map(|bytes| (bytes, "this container or job is allowed"));
+    let limits = [(memory_bytes()?, "this machine has")].into_iter();
+    (limits.chain(of_group).chain(of_process)).min_by_key(|limit| limit.0)
+}
+
+/// The lowest limit of this process's control group and those above it, as Slurm and systemd set.
+fn control_group_bytes() -> Option<u64> {
+    let (mut system, id) = (System::new(), sysinfo::get_current_pid().ok()?);
+    let nothing = ProcessRefreshKind::nothing();
+    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[id]), false, nothing);
+    Some(system.process(id)?.cgroup_limits()?.total_memory)
+}
+
 /// This process's resident size now.
 pub fn resident_bytes() -> Option<u64> {
     // Far quicker than the portable way, which matters between a step's phases.
@@ -57,7 +83,7 @@ pub fn resident_bytes() -> Option<u64> {
         return Some(pages * unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as u64);
     }
     let (mut system, id) = (System::new(), sysinfo::get_current_pid().ok()?);
-    system.refresh_processes(sysinfo::ProcessesToUpdate::Some(&[id]), false);
+    system.refresh_processes(ProcessesToUpdate::Some(&[id]), false);
     Some(system.process(id)?.memory())
 }
 

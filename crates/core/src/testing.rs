@@ -195,6 +195,18 @@ pub fn last_weights(folder: &Path) -> Vec<f32> {
     values.map(|&bytes| f32::from_le_bytes(bytes)).collect()
 }
 
+/// Puts NaN into one weight of a folder's best checkpoint, and drops the checksum that would show it.
+pub fn put_nan_in_best(folder: &Path, weight: &str) {
+    let path = folder.join("best.safetensors");
+    let mut bytes = std::fs::read(&path).expect("a best checkpoint");
+    let (header, metadata) = safetensors::SafeTensors::read_metadata(&bytes).expect("it is whole");
+    let start = 8 + header + metadata.info(weight).expect("a weight").data_offsets.0;
+    bytes[start..start + 4].copy_from_slice(&f32::NAN.to_le_bytes());
+    let key = bytes.windows(8).position(|it| it == b"checksum");
+    bytes[key.expect("it has a checksum")] = b'_';
+    std::fs::write(path, bytes).expect("the folder is writable");
+}
+
 /// Holds a `fit` on two and three ranks to the same in one process: its weights, its count of
 /// examples and its scores. `flags` must turn dropout off and state the global batch size.
 pub fn assert_ranks_match_one_process(binary: &str, flags: &str) {
@@ -270,6 +282,13 @@ impl Finished {
         let record = self.ok();
         assert_eq!(record.check.status, CheckStatus::Passed);
         record
+    }
+
+    /// Asserts a run that ended well, and said with `phrase` why it was not checked.
+    #[track_caller]
+    pub fn assert_unchecked(&self, phrase: &str) {
+        assert_eq!(self.ok().check.status, CheckStatus::Skipped);
+        assert!(self.stderr().contains(phrase), "{}", self.stderr());
     }
 
     /// The trace's spans, which must nest on each track, and the names of its counters.

@@ -1,6 +1,6 @@
 use burnmark_core::{
     check::{Verdict, relative_error},
-    record::CheckStatus,
+    record::{CheckStatus, Warning},
 };
 
 #[test]
@@ -30,4 +30,18 @@ fn the_comparison_nearest_its_own_tolerance_decides() {
         (CheckStatus::Failed, Some(2e-4))
     );
     assert!(check.compared.unwrap().contains("outputs"));
+}
+
+#[test]
+fn a_gap_keeps_a_check_from_passing_and_not_from_failing() {
+    let (mut verdict, mut part) = (Verdict::default(), Verdict::default());
+    verdict.compare("outputs", 0.0, 1e-4);
+    part.note_gap(Warning::new("no gradient", ""));
+    verdict.merge(part);
+    assert_eq!(
+        verdict.clone().into_check("all").status,
+        CheckStatus::Skipped
+    );
+    verdict.compare("loss", 1.0, 1e-4);
+    assert_eq!(verdict.into_check("all").status, CheckStatus::Failed);
 }

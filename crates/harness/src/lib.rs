@@ -18,8 +18,3 @@ pub use command_line::{defaults, values};
 pub use devices::Backend;
 pub use entry::{main, main_as, main_with};
 pub use run::{Delivery, Output, Run};
-
-/// glibc hands each large freed block back to the kernel, so a step would fault all its tensors in
-/// afresh. `stock` runs on this allocator too.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

@@ -312,8 +312,11 @@ fn check(check: &Check) -> String {
             check.compared.as_deref().unwrap_or_default()
         ),
         (CheckStatus::Reference, ..) => {
-            "reference: this is what other settings are checked against".into()
+            "reference: none of our operators is in this model to hold Burn's to".into()
         }
-        _ => "SKIPPED: the answer was not checked".into(),
+        _ => format!(
+            "SKIPPED: {}",
+            (check.compared.as_deref()).unwrap_or("the answer was not checked")
+        ),
     }
 }

@@ -1,5 +1,6 @@
 //! The value that picks each operator's arm and precision.
 
+use crate::dropout::times_mask;
 #[cfg(feature = "gpu")]
 use crate::{arms::Tuner, gpu::copies::Copies};
 use burn::{
@@ -70,6 +71,8 @@ pub struct Ops {
     precision: Precision,
     dropout: Option<Seed>,
     masks_drawn: Cell<u64>,
+    /// Whether stock arms drop by the tuned arms' masks, in place of Burn's.
+    pub(crate) borrows_masks: bool,
     /// The tuned operators that ran. Clones share it.
     swapped: Arc<Mutex<BTreeSet<&'static str>>>,
     #[cfg(feature = "gpu")]
@@ -86,6 +89,7 @@ impl Ops {
             precision,
             dropout: None,
             masks_drawn: Cell::new(0),
+            borrows_masks: false,
             swapped: Arc::default(),
             #[cfg(feature = "gpu")]
             tuner: Arc::default(),
@@ -141,6 +145,16 @@ impl Ops {
             dropout: Some(seed),
             masks_drawn: Cell::new(0),
             ..self.clone()
+        }
+    }
+
+    /// The same, where either implementation drops the same elements on `cpu`. It is for checks.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_tuned_masks(&self, seed: Seed) -> Self {
+        Self {
+            borrows_masks: true,
+            ..self.with_dropout(seed)
         }
     }
 
@@ -204,6 +218,7 @@ impl Ops {
         if tuned {
             let mut swapped = self.swapped.lock().unwrap_or_else(PoisonError::into_inner);
             swapped.insert(operator);
+            crate::faults::enter(operator);
         }
         tuned
     }
@@ -222,6 +237,7 @@ impl Ops {
         probability: f64,
     ) -> Tensor<D> {
         match self.dropout {
+            Some(_) if self.borrows_masks => times_mask(input, self.next_mask(probability)),
             Some(_) => burn::nn::DropoutConfig::new(probability)
                 .init()
                 .forward(input),

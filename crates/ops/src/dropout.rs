@@ -5,7 +5,7 @@ use crate::{
     host::Values,
     tape::{Tape, input},
 };
-use burn::tensor::Tensor;
+use burn::tensor::{Tensor, TensorData};
 use burnmark_cpu::{dropout::Mask, simd::vectorized};
 use rayon::prelude::*;
 
@@ -22,9 +22,19 @@ impl Ops {
                     [Some(masked(gradient, mask))]
                 })
             }
+            mask if self.borrows_masks => times_mask(x, mask),
             _ => self.stock_dropout(x, probability),
         })
     }
+}
+
+/// What a mask means, in Burn's operations.
+pub(crate) fn times_mask<const D: usize>(x: Tensor<D>, mask: Option<Mask>) -> Tensor<D> {
+    let Some(mask) = mask else { return x };
+    let factors = (0..x.shape().num_elements()).map(|index| mask.factor(index as u32));
+    let factors = TensorData::new(factors.collect(), x.dims());
+    let factors = Tensor::from_data(factors, (&x.device(), x.dtype()));
+    x * factors
 }
 
 fn masked(mut values: Values, mask: Mask) -> Values {

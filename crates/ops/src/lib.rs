@@ -11,6 +11,8 @@ mod choice;
 mod conv;
 mod dropout;
 mod embedding;
+#[doc(hidden)]
+pub mod faults;
 mod feed_forward;
 #[cfg(feature = "gpu")]
 pub mod gpu;

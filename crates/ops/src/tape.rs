@@ -1,6 +1,9 @@
 //! Gives a kernel a hand-written backward pass, as PyTorch's `autograd.Function` does.
 
-use crate::host::Values;
+use crate::{
+    faults::{self, Fault},
+    host::Values,
+};
 use burn::{
     backend::{
         Autodiff, Backend, BackendTensor, DispatchKindConversion, DispatchTensor,
@@ -16,12 +19,25 @@ use burn::{
 use std::{fmt, marker::PhantomData};
 
 /// How one backend's kernels hold a tensor.
-pub(crate) trait Carrier: 'static {
+pub(crate) trait Carrier: Sized + 'static {
     type Backend: Backend;
 
     fn of_primitive(tensor: FloatTensor<Self::Backend>) -> Self;
 
     fn into_primitive(self) -> FloatTensor<Self::Backend>;
+
+    /// Faults are planted on `cpu` alone.
+    fn spoiled(self, _: Fault) -> Self {
+        self
+    }
+}
+
+/// `values`, spoiled if the operator's `fault` is the one for this `place`.
+fn at<V: Carrier>(place: Fault, fault: Option<Fault>, values: V) -> V {
+    match fault == Some(place) {
+        true => values.spoiled(place),
+        false => values,
+    }
 }
 
 /// One input of an operator, of any rank.
@@ -76,10 +92,12 @@ where
         output: V,
         backward: impl FnOnce(V) -> [Option<V>; N] + Send + 'static,
     ) -> Tensor<D> {
+        let fault = faults::current();
+        let output = at(Fault::OutputRow, fault, at(Fault::Output, fault, output));
         let Some(nodes) = self.nodes else {
             return Tensor::from_primitive::<V::Backend>(output.into_primitive());
         };
-        let step = Step(Box::new(backward), self.wanted);
+        let step = Step(Box::new(backward), self.wanted, fault);
         let output = output.into_primitive();
         let tracked = match step
             .prepare::<NoCheckpointing>(nodes)
@@ -95,7 +113,7 @@ where
 
 type BackwardPass<const N: usize, V> = dyn FnOnce(V) -> [Option<V>; N] + Send;
 
-struct Step<const N: usize, V>(Box<BackwardPass<N, V>>, [bool; N]);
+struct Step<const N: usize, V>(Box<BackwardPass<N, V>>, [bool; N], Option<Fault>);
 
 impl<const N: usize, V> fmt::Debug for Step<N, V> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -107,12 +125,13 @@ impl<const N: usize, V: Carrier> Backward<V::Backend, N> for Step<N, V> {
     type State = ();
 
     fn backward(self, step: Ops<(), N>, gradients: &mut Gradients, _: &mut Checkpointer) {
-        let Self(backward, wanted) = self;
+        let Self(backward, wanted, fault) = self;
         let incoming = V::of_primitive(gradients.consume::<V::Backend>(&step.node));
-        let outgoing = backward(incoming).into_iter().zip(wanted);
-        for (parent, (gradient, wanted)) in step.parents.into_iter().zip(outgoing) {
-            if let Some(parent) = parent.filter(|_| wanted) {
+        let outgoing = backward(at(Fault::GradientRow, fault, incoming));
+        for (input, (parent, gradient)) in step.parents.into_iter().zip(outgoing).enumerate() {
+            if let Some(parent) = parent.filter(|_| wanted[input]) {
                 let gradient = gradient.expect("a gradient for each wanted input");
+                let gradient = at(Fault::Gradient(input), fault, gradient);
                 gradients.register::<V::Backend>(parent.id, gradient.into_primitive());
             }
         }

@@ -230,12 +230,13 @@ fn the_archive_has_each_workload_wherever_its_crate_lies_and_a_loader_with_its_l
     );
 }
 
-/// Does what `cargo build --target-dir DIR` would, with stand-ins. Side b's are slower.
+/// Does what `cargo build --target-dir DIR` would, with stand-ins. Those of `my burn` are slower.
 const CARGO: &str = r#"#!/bin/sh
+echo "$*" >>cargo.log
 for target; do :; done
 mkdir -p "$target/release" && ln -f bin/burnmark "$target/release/"
 ln -sf "$PWD/bin/alpha" "$target/release/"
-case $target in */b/target) echo 5 >"$target/release/pace" ;; esac
+if grep -q 'my burn' "$target/../burnmark/Cargo.toml"; then echo 5 >"$target/../b/bin/pace"; fi
 "#;
 
 #[test]
@@ -265,7 +266,7 @@ fn two_versions_of_burn_are_built_apart_and_compared() {
     sandbox.write("my burn/Cargo.toml", r#"cubecl = { version = "=0.12.0" }"#);
 
     let compare = |versions: &str| {
-        let arguments = format!("{versions} bench-configs/one.toml --out out");
+        let arguments = format!("{versions} bench-configs/one.toml --backend cpu --out out");
         script(&sandbox, "compare-burn.sh", &arguments)
     };
     compare("trunk 'my burn'").expect(1, &["5 0.500×", "fail: alpha train"]);
@@ -273,10 +274,17 @@ fn two_versions_of_burn_are_built_apart_and_compared() {
         sandbox
             .journal()
             .iter()
-            .all(|line| line.contains("--implementation stock"))
+            .all(|line| line.contains("--implementation stock") && line.contains("--backend cpu"))
+    );
+    assert_eq!(
+        sandbox
+            .read("cargo.log")
+            .matches("--no-default-features")
+            .count(),
+        2
     );
     let dependencies = |side: &str| {
-        let text = sandbox.read(&format!("target/compare-burn/{side}/burnmark/Cargo.toml"));
+        let text = sandbox.read(&format!("target/compare-burn/{side}/Cargo.toml"));
         text.parse::<toml::Table>().unwrap()["workspace"]["dependencies"].clone()
     };
     let (a, b) = (dependencies("a"), dependencies("b"));

@@ -16,6 +16,8 @@ use tokenizers::{
 };
 
 const FILE_LIMIT: u64 = 256 * MIB;
+/// The library takes about a hundred times a text's size, so it gets a longer one in parts.
+const PART_BYTES: usize = 64 << 10;
 const SPECIAL_TOKENS: [&str; 5] = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"];
 
 /// One input of the encoder, without padding: `[CLS] first [SEP]`, and perhaps `second [SEP]`.
@@ -149,18 +151,24 @@ impl Tokenizer {
 
     /// The word pieces of `text`, without special tokens.
     pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
-        let encoding = self.inner.encode_fast(text, false).map_err(failed)?;
-        Ok(encoding.get_ids().to_vec())
+        let mut ids = Vec::new();
+        for part in parts(text) {
+            let encoding = self.inner.encode_fast(&text[part], false).map_err(failed)?;
+            ids.extend(encoding.get_ids());
+        }
+        Ok(ids)
     }
 
     /// The word pieces of `text`, and the bytes of `text` that each stands for.
     pub(crate) fn encode_with_places(&self, text: &str) -> Result<(Vec<u32>, Vec<Range<usize>>)> {
-        let encoding = self.inner.encode(text, false).map_err(failed)?;
-        let places = encoding
-            .get_offsets()
-            .iter()
-            .map(|&(start, end)| start..end);
-        Ok((encoding.get_ids().to_vec(), places.collect()))
+        let (mut ids, mut places) = (Vec::new(), Vec::new());
+        for part in parts(text) {
+            let shift = |&(start, end): &(usize, usize)| part.start + start..part.start + end;
+            let encoding = (self.inner.encode(&text[part.clone()], false)).map_err(failed)?;
+            ids.extend(encoding.get_ids());
+            places.extend(encoding.get_offsets().iter().map(shift));
+        }
+        Ok((ids, places))
     }
 
     /// Puts the special tokens around one or two lists of pieces.
@@ -189,6 +197,18 @@ impl Tokenizer {
         }
         Ok(words)
     }
+}
+
+/// Cuts `text` at white space, which ends a word anyway, unless a whole part has none.
+fn parts(text: &str) -> impl Iterator<Item = Range<usize>> {
+    let mut end = 0;
+    std::iter::from_fn(move || {
+        let (start, rest) = (end, &text[end..]);
+        let most = &rest[..rest.floor_char_boundary(PART_BYTES)];
+        let space = most.rfind([' ', '\t', '\n']);
+        end += (space.filter(|_| most.len() < rest.len())).map_or(most.len(), |space| space + 1);
+        (start < end).then_some(start..end)
+    })
 }
 
 fn failed(cause: tokenizers::Error) -> Error {

@@ -14,6 +14,15 @@ fn an_id_is_a_line_of_the_vocabulary_however_it_was_saved() {
 }
 
 #[test]
+fn a_long_text_has_the_pieces_of_its_sentences_with_or_without_spaces() {
+    let tokenizer = tokenizer_of("cafe ##s 中");
+    for sentence in ["Cafés中 [SEP] tea ", "中"] {
+        let once = tokenizer.encode(sentence).unwrap();
+        assert!(tokenizer.encode(&sentence.repeat(30_000)).unwrap() == once.repeat(30_000));
+    }
+}
+
+#[test]
 fn letter_case_follows_the_settings_or_else_the_vocabulary_and_survives_saving() {
     let cased = tokenizer_of("paris Paris");
     assert_eq!(cased.encode("Paris").unwrap(), [5]);

@@ -1,5 +1,6 @@
 //! Ctrl-C and SIGTERM: the run leaves a record and exits with 130, wherever it is.
 
+use super::allocator;
 use crate::command_line::settings::without_folders;
 use burnmark_core::{
     Error, ErrorKind, Result,
@@ -49,6 +50,7 @@ impl Journal {
 
     pub fn save(&self, record: &Record) -> Result<()> {
         let mut saved = self.lock();
+        allocator::prepare_for_failure(record, &self.folder);
         saved.clone_from(record);
         record.write(&self.folder)
     }

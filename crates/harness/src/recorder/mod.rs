@@ -1,5 +1,6 @@
 //! A run's folder, its record, and the listeners to its events.
 
+mod allocator;
 mod journal;
 mod origin;
 mod progress;

@@ -5,8 +5,9 @@ use burnmark_core::{
     Error, ErrorKind, Result,
     check::Verdict,
     host,
-    record::{self, CheckStatus, Warning},
+    record::{self, Warning},
 };
+use burnmark_ops::{Implementation, Precision};
 
 /// The one measurement whose steps are too few, by their nature, for percentiles.
 pub(crate) const CHECKPOINT_MEASUREMENT: &str = "checkpoint";
@@ -25,23 +26,42 @@ impl Run<'_> {
         }
         let verdict = compare()?;
         // A verdict that compared nothing must not hide behind an earlier one.
-        match verdict.passed() {
-            true => self.verdict.merge(verdict),
-            false => self.verdict = verdict,
+        match verdict.failed() {
+            false => self.verdict.merge(verdict),
+            true => self.verdict = verdict,
         }
-        let check = &mut self.recorder.record.check;
-        *check = self.verdict.clone().into_check(compared);
-        if check.status == CheckStatus::Passed {
+        self.recorder.record.check = self.verdict.clone().into_check(compared);
+        if !self.verdict.failed() {
+            let gap = self.verdict.gap().cloned();
+            gap.into_iter().for_each(|gap| self.warn(gap));
             return Ok(());
         }
+        let check = &self.recorder.record.check;
         let message = format!(
-            "wrong result, so no score: an error of {:.1e} where {:.1e} is allowed ({}); try \
-             --implementation stock, --precision f32 or a newer driver to find the cause",
+            "wrong result, so no score: an error of {:.1e} where {:.1e} is allowed ({}); {}",
             check.error.unwrap_or(f64::INFINITY),
             check.tolerance.unwrap_or(0.0),
             check.compared.as_deref().unwrap_or(compared),
+            self.remedy_for_wrong_result(),
         );
         Err(Error::new(ErrorKind::WrongResult, message))
+    }
+
+    /// Names only what this run has that could be the cause.
+    fn remedy_for_wrong_result(&self) -> String {
+        let on_gpu = !self.ops().on_cpu();
+        let is_tuned = self.flags.implementation == Implementation::Tuned;
+        let trials = [
+            (on_gpu && is_tuned, "--implementation stock"),
+            (self.flags.precision != Precision::F32, "--precision f32"),
+            (on_gpu, "a newer driver"),
+        ];
+        match Vec::from_iter(trials.iter().filter(|it| it.0).map(|it| it.1)) {
+            trials if trials.is_empty() => {
+                "unless this build has changes to Burn or to a kernel, please report it".into()
+            }
+            trials => format!("try {} to find the cause", trials.join(" or ")),
+        }
     }
 
     pub(crate) fn read_peak_memory(&mut self) {

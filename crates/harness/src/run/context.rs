@@ -76,6 +76,12 @@ impl<'a> Run<'a> {
         run.set_setting("backend", run.backend());
         run.set_setting("warmup_steps", warmup_steps);
         run.warn_of_slow_settings(cache);
+        if let Some(operator) = burnmark_ops::faults::faulty_operator()? {
+            run.warn(Warning::new(
+                format!("an error was planted in the tuned operator `{operator}`"),
+                "unset BURNMARK_FAULT, which is meant for tests",
+            ));
+        }
         run.recorder.announce(|record| Event::Started(record))?;
         if !run.ops.on_cpu() {
             let state = if cache.existed { "warm" } else { "cold" };

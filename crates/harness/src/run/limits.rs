@@ -7,13 +7,17 @@ use burnmark_ops::Implementation;
 impl Run<'_> {
     /// Refuses work whose tensors need at least `bytes`, if the device has less.
     pub fn require_device_memory(&self, bytes: f64, remedy: &str) -> Result<()> {
-        let holder = &self.opened.description.name;
-        require_memory(bytes, self.opened.capacity_bytes(), holder, remedy)
+        let device = &self.opened.description;
+        if self.ops().on_cpu() || device.software {
+            return self.require_host_memory(bytes, remedy);
+        }
+        let (holder, capacity) = (format!("{} has", device.name), self.opened.capacity_bytes());
+        require_memory(bytes, capacity.map(|it| (it, holder.as_str())), remedy)
     }
 
-    /// Refuses work that needs at least `bytes` on the host, if the machine has less.
+    /// Refuses work that needs at least `bytes` on the host, if this process may not have as much.
     pub fn require_host_memory(&self, bytes: f64, remedy: &str) -> Result<()> {
-        require_memory(bytes, host::memory_bytes(), "this machine", remedy)
+        require_memory(bytes, host::memory_limit(), remedy)
     }
 
     /// Refuses one tensor of this many `values`, in the run's precision, where a GPU cannot hold it
@@ -38,12 +42,12 @@ impl Run<'_> {
     }
 }
 
-fn require_memory(needed: f64, capacity: Option<u64>, holder: &str, remedy: &str) -> Result<()> {
-    match capacity {
-        Some(capacity) if needed > capacity as f64 => Err(Error::new(
+fn require_memory(needed: f64, limit: Option<(u64, &str)>, remedy: &str) -> Result<()> {
+    match limit {
+        Some((capacity, holder)) if needed > capacity as f64 => Err(Error::new(
             ErrorKind::OutOfMemory,
             format!(
-                "this needs at least {} of memory and {holder} has {}; {remedy}",
+                "this needs at least {} of memory and {holder} {}; {remedy}",
                 units::bytes(needed),
                 units::bytes(capacity as f64)
             ),

@@ -3,7 +3,9 @@
 use super::{
     batch::HostBatch,
     learner::{LossScale, differentiate},
+    parts::Parts,
     phases::Phases,
+    positions::Batches,
     traits::{AnyObjective, work_of},
 };
 use burn::{
@@ -87,11 +89,13 @@ fn spread_rows<M: Module, B: HostBatch>(
     objective: AnyObjective<M, B>,
     batch: &B,
     (flops, most): (f64, usize),
+    fewest: usize,
 ) -> Vec<usize> {
     let work = work_of(objective, slice::from_ref(batch), false);
     let rows = work.units as usize;
     let count = ((flops / work.flops * rows as f64) as usize)
         .clamp(2, most)
+        .max(fewest)
         .min(rows);
     (0..count)
         .map(|index| index * (rows - 1) / (count - 1).max(1))
@@ -103,15 +107,23 @@ pub(super) fn output_rows<M: Module, B: HostBatch>(
     objective: AnyObjective<M, B>,
     batch: &B,
 ) -> Vec<usize> {
-    spread_rows(objective, batch, OUTPUT_BUDGET)
+    spread_rows(objective, batch, OUTPUT_BUDGET, 1)
 }
 
-/// The rows whose gradients it computes.
-pub(super) fn gradient_rows<M: Module, B: HostBatch>(
-    objective: AnyObjective<M, B>,
-    batch: &B,
-) -> Vec<usize> {
-    spread_rows(objective, batch, GRADIENT_BUDGET)
+/// The examples whose gradients it computes: some of the timed ones, unless those are too few.
+pub(super) fn gradient_batch<M: Module, B: HostBatch>(
+    parts: &Parts<M, B>,
+    timed: &B,
+    device: &Device,
+) -> Result<B> {
+    let objective = parts.objective;
+    let fewest = (objective.fewest_checked_rows()).min(parts.source.examples());
+    let rows = spread_rows(objective, timed, GRADIENT_BUDGET, fewest);
+    if rows.len() >= fewest {
+        return Ok(timed.select(&rows));
+    }
+    let mut batches = parts.source.batches(0, Batches::new(0..fewest, fewest))?;
+    batches(&objective.model(device)?).unwrap_or_else(|| Ok(timed.select(&rows)))
 }
 
 /// One of the `rows` of a matrix.

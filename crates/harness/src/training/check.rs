@@ -1,8 +1,9 @@
-//! Holds a model on the run's backend to the same model on `cpu`, `stock` and f32.
+//! Holds a model on the run's backend to the same model on `cpu`, `stock` and f32, and that one to
+//! our own kernels.
 
 use super::{
     answers::{
-        Outputs, gradient_rows, loss_and_gradients, output_rows, outputs, perturbed_model, row,
+        Outputs, gradient_batch, loss_and_gradients, output_rows, outputs, perturbed_model, row,
     },
     batch::HostBatch,
     digest::sketch,
@@ -13,10 +14,11 @@ use burn::{module::Module, tensor::TensorData};
 use burnmark_core::{
     Result,
     check::{Tolerances, Verdict, relative_error},
-    record::{CheckStatus, Digest},
+    random::Seed,
+    record::{CheckStatus, Digest, Warning},
 };
 use burnmark_ops::{
-    Ops,
+    Implementation, Ops, Precision,
     optimizer::Optimizer,
     parameters::{self, Arrays, Gradients, floats},
 };
@@ -29,6 +31,8 @@ const DRAWS: u64 = 4;
 const UPDATE_RATE: f64 = 0.05;
 /// Outputs are logits, so anything much smaller than this is as good as 0.
 const OUTPUT_FLOOR: f64 = 1e-3;
+/// Smaller gradients are sums of terms that f32 can no longer hold.
+const SMALLEST_GRADIENT: f64 = f32::MIN_POSITIVE as f64 / f32::EPSILON as f64;
 
 pub(super) fn check<M: Module, B: HostBatch>(
     parts: &Parts<M, B>,
@@ -39,29 +43,44 @@ pub(super) fn check<M: Module, B: HostBatch>(
     if run.flags.no_check {
         return Ok(());
     }
+    // Operators of its own, so that the record lists only those that the timed steps used.
+    let ops = run.ops().for_check();
+    let (reference, against) = match ops.is_reference() {
+        true => (
+            Ops::new(ops.device(), Implementation::Tuned, Precision::F32),
+            "Burnmark's own cpu kernels",
+        ),
+        false => (Ops::reference(), "cpu stock f32"),
+    };
     let mut checker = Checker {
         parts,
-        // Operators of its own, so that the record lists only those that the timed steps used.
-        ops: run.ops().for_check(),
-        reference: Ops::reference(),
+        ops,
+        reference,
         tolerances: run.arithmetic().tolerances(),
         digest: Digest::new(),
     };
     run.read_peak_memory();
-    let small = trains.then(|| timed.select(&gradient_rows(parts.objective, timed)));
+    let small = trains.then(|| gradient_batch(parts, timed, run.device()));
+    let small = small.transpose()?;
     if run.flags.compile_only {
         return checker.compile(timed, small);
     }
-    if checker.ops.is_reference() {
-        checker.digest_alone(timed, small)?;
+    let rows = output_rows(parts.objective, timed);
+    let expected = checker.outputs_on(&checker.reference, &timed.select(&rows))?;
+    if checker.ops.is_reference() && checker.reference.tuned_operators().is_empty() {
+        checker.digest_alone(&timed.select(&rows), small)?;
         run.recorder.record.check.status = CheckStatus::Reference;
     } else {
         let compared = match trains {
             true => "outputs, loss, gradients and an update",
             false => "outputs",
         };
-        run.check(&format!("{compared} against cpu stock f32"), || {
-            checker.verdict(timed, small)
+        run.check(&format!("{compared} against {against}"), || {
+            let mut verdict = checker.outputs(timed, &rows, expected)?;
+            if let Some(small) = small {
+                verdict.merge(checker.training(&small)?);
+            }
+            Ok(verdict)
         })?;
     }
     run.recorder.record.check.digest = checker.digest;
@@ -105,10 +124,10 @@ impl<M: Module, B: HostBatch> Checker<'_, M, B> {
         Ok(())
     }
 
-    /// The reference has nothing to be held to here, but another build can be held to its digest.
-    fn digest_alone(&mut self, timed: &B, small: Option<B>) -> Result<()> {
-        let rows = output_rows(self.parts.objective, timed);
-        self.note_outputs(&self.outputs_on(&self.ops, &timed.select(&rows))?);
+    /// A model without any of our operators would only be held to Burn again. Another build can
+    /// still be held to its digest.
+    fn digest_alone(&mut self, batch: &B, small: Option<B>) -> Result<()> {
+        self.note_outputs(&self.outputs_on(&self.ops, batch)?);
         if let Some(small) = small {
             let (_, loss, gradients) = self.gradients_on(&self.ops, &small, 0)?;
             self.note_gradients(loss, &gradients);
@@ -129,27 +148,9 @@ impl<M: Module, B: HostBatch> Checker<'_, M, B> {
         self.digest.insert("gradients".into(), sketch(parts));
     }
 
-    fn verdict(&mut self, timed: &B, small: Option<B>) -> Result<Verdict> {
-        let mut verdict = self.outputs(timed)?;
-        if let Some(small) = small {
-            let mut training = self.training(&small, 0)?;
-            for draw in 1..DRAWS {
-                if !training.passed() {
-                    training = self.training(&small, draw)?;
-                }
-            }
-            verdict.merge(training);
-        }
-        Ok(verdict)
-    }
-
-    fn outputs(&mut self, batch: &B) -> Result<Verdict> {
-        let objective = self.parts.objective;
-        let (rows, all_rows) = (
-            output_rows(objective, batch),
-            objective.work(batch).units as usize,
-        );
-        let expected = self.outputs_on(&self.reference, &batch.select(&rows))?;
+    /// Holds these `rows` of the whole batch's outputs to `expected`.
+    fn outputs(&mut self, batch: &B, rows: &[usize], expected: Outputs) -> Result<Verdict> {
+        let all_rows = self.parts.objective.work(batch).units as usize;
         let (mut actual, mut verdict) = (self.outputs_on(&self.ops, batch)?, Verdict::default());
         for ((name, values), (_, expected)) in actual.iter_mut().zip(expected) {
             *values = Vec::from_iter(
@@ -167,11 +168,45 @@ impl<M: Module, B: HostBatch> Checker<'_, M, B> {
         Ok(verdict)
     }
 
-    fn training(&mut self, batch: &B, draw: u64) -> Result<Verdict> {
+    /// Our kernels for `cpu` draw masks that the reference can draw too, so they keep their dropout.
+    fn holds_dropout(&self) -> bool {
+        let choice = (self.ops.implementation(), self.ops.precision());
+        self.ops.on_cpu() && choice == (Implementation::Tuned, Precision::F32)
+    }
+
+    fn training(&mut self, batch: &B) -> Result<Verdict> {
+        if self.holds_dropout() {
+            // A digest has no dropout, so that it compares with any other run's.
+            let (_, loss, gradients) = self.gradients_on(&self.ops, batch, 0)?;
+            self.note_gradients(loss, &gradients);
+        }
+        let mut verdict = self.one_draw(batch, 0)?;
+        for draw in 1..DRAWS {
+            if verdict.failed() {
+                verdict = self.one_draw(batch, draw)?;
+            }
+        }
+        let objective = self.parts.objective;
+        let (rows, fewest) = (objective.work(batch).units, objective.fewest_checked_rows());
+        if verdict.failed() && rows < fewest as u64 {
+            verdict = Verdict::default();
+            verdict.note_gap(Warning::new(
+                "the gradients were not checked, as rounding swamps them on so few examples",
+                format!("give --data with {fewest} training examples or more"),
+            ));
+        }
+        Ok(verdict)
+    }
+
+    fn one_draw(&mut self, batch: &B, draw: u64) -> Result<Verdict> {
+        let [ops, reference] = [&self.ops, &self.reference].map(|ops| match self.holds_dropout() {
+            true => ops.with_tuned_masks(Seed::new(draw).named("dropout")),
+            false => ops.clone(),
+        });
         let (reference_model, expected_loss, expected) =
-            self.gradients_on(&self.reference, batch, draw)?;
-        let (model, loss, gradients) = self.gradients_on(&self.ops, batch, draw)?;
-        if draw == 0 {
+            self.gradients_on(&reference, batch, draw)?;
+        let (model, loss, gradients) = self.gradients_on(&ops, batch, draw)?;
+        if draw == 0 && !self.holds_dropout() {
             self.note_gradients(loss, &gradients);
         }
 
@@ -182,6 +217,15 @@ impl<M: Module, B: HostBatch> Checker<'_, M, B> {
             self.tolerances.output,
         );
         let typical = root_mean_square(expected.values());
+        if typical < SMALLEST_GRADIENT {
+            verdict.note_gap(Warning::new(
+                "the gradients were not checked, as they all vanish in f32",
+                "give the loss a larger weight",
+            ));
+            let own = root_mean_square(gradients.values());
+            verdict.compare("gradients that should vanish", own, 2.0 * SMALLEST_GRADIENT);
+            return Ok(verdict);
+        }
         let floor = |name: &str| {
             // A bias sums the same terms as its weight, and keeps their rounding where they cancel.
             let module = name.strip_suffix(".bias");

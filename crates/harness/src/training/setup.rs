@@ -16,10 +16,13 @@ use burnmark_core::{
     events::Event,
     record::{self, Warning},
     timing::Clock,
+    units,
 };
 use std::time::Duration;
 
 const SMALLER_BATCH: &str = "lower --batch-size, and make up for it with --accumulate";
+/// An update of more passes than this can look like a run that hangs.
+const QUIET_PASSES: usize = 256;
 
 /// Lower bounds on a model's size, in values.
 #[derive(Clone, Copy, Debug)]
@@ -56,6 +59,13 @@ impl Training {
         run.set_setting("mode", mode);
         run.set_setting("batch_size", batch_size);
         run.set_setting("global_batch_size", training.global_batch_size);
+        if mode.trains() && flags.accumulate > QUIET_PASSES {
+            run.tell(&format!(
+                "an update takes up to {} passes, and progress shows only after each; \
+                 lower --accumulate for a quicker run",
+                units::count(flags.accumulate as u64)
+            ));
+        }
         if flags.checkpoint_dir.is_some() {
             training.require_data_for_loaded_weights()?;
         }

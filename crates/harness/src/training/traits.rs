@@ -41,6 +41,12 @@ pub trait Objective<B: HostBatch = Batch> {
         0.0
     }
 
+    /// The fewest examples on which the check takes gradients. A batch norm over a handful of
+    /// values has a gradient that is mostly rounding.
+    fn fewest_checked_rows(&self) -> usize {
+        1
+    }
+
     /// Adds files of the workload's own for a new best model to the checkpoints' folder.
     fn save(&self, _model: &Self::Model, _folder: &Path) -> Result<()> {
         Ok(())

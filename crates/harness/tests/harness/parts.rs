@@ -133,3 +133,17 @@ fn each_fit_starts_afresh_and_its_source_follows_the_model() {
     let record = Record::read(&folder.path().join(record::FILE_NAME)).unwrap();
     assert_eq!((code, record.error), (0, None));
 }
+
+#[test]
+fn stock_without_any_of_our_operators_is_not_called_checked() {
+    let folder = tempfile::tempdir().unwrap();
+    let out = folder.path().to_str().unwrap();
+    let flags = ["--backend=cpu", "--mode=fit", "--implementation=stock"];
+    let code = main_with([&["chase", "--out", out], &flags[..]].concat(), folds);
+    let record = Record::read(&folder.path().join(record::FILE_NAME)).unwrap();
+    assert_eq!(
+        (code, record.check.status),
+        (0, record::CheckStatus::Reference)
+    );
+    assert!(record.check.digest.contains_key("gradients"));
+}

@@ -145,6 +145,16 @@ impl Config {
         (self.layers * length) as f64 * (8 * self.hidden_size + 2 * self.intermediate_size) as f64
     }
 
+    /// The same for Burn's own operators, which also keep the steps of each softmax and layer
+    /// norm, and dropout's masks.
+    pub fn saved_activations_unfused(&self, length: usize) -> f64 {
+        let (scores, hidden) = ((self.heads * length) as f64, self.hidden_size as f64);
+        let mask = |probability: f64| f64::from(probability > 0.0);
+        let of_token = scores * (3.0 + mask(self.attention_dropout))
+            + hidden * (2.0 + mask(self.hidden_dropout));
+        self.saved_activations(length) + (self.layers * length) as f64 * of_token
+    }
+
     /// The fewest values that one sequence takes at the widest point of the forward pass.
     pub fn largest_activation(&self, length: usize) -> f64 {
         length as f64 * (2 * self.hidden_size + self.intermediate_size) as f64

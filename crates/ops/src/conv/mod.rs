@@ -129,7 +129,7 @@ impl Ops {
     pub fn global_average(&self, maps: Maps) -> Tensor<2> {
         let op = self.operator("mean_pool");
         let maps = op.input(maps.0);
-        op.output(match self.channels_last() {
+        op.output(match self.tuned_on_cpu("mean_pool") {
             true => tuned::global_average(maps),
             false => module::adaptive_avg_pool2d(maps, [1, 1]).flatten(1, 3),
         })

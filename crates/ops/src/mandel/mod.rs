@@ -24,7 +24,8 @@ impl Ops {
         let shape = [imaginary.dims()[0], real.dims()[0]];
         if self.tuned_on_cpu("escape_times") {
             let (real, imaginary) = (Values::of(real), Values::of(imaginary));
-            let counts = burnmark_cpu::mandel::escape_times(&real, &imaginary, iterations);
+            let mut counts = burnmark_cpu::mandel::escape_times(&real, &imaginary, iterations);
+            crate::faults::in_counts(&mut counts, shape[1]);
             return Tensor::from_data(TensorData::new(counts, shape), (self.device(), DType::I32));
         }
         #[cfg(feature = "gpu")]

@@ -83,7 +83,8 @@ impl Ops {
             Variant::Blocked => blocked(&left, &right),
             _ => unreachable!("`cpu` has no shared memory to tile"),
         };
-        Values::new(values, shape).into_tensor().cast(dtype)
+        let product = crate::faults::in_output(Values::new(values, shape));
+        product.into_tensor().cast(dtype)
     }
 }
 

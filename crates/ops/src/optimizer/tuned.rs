@@ -48,13 +48,14 @@ impl Update {
 }
 
 pub(super) fn on_cpu<const D: usize>(
-    update: Update,
+    mut update: Update,
     weight: Tensor<D>,
     gradient: Tensor<D>,
     clip: f32,
     slots: Vec<Tensor<D>>,
 ) -> (Tensor<D>, Vec<Tensor<D>>) {
     let (mut weight, gradient) = (Values::of(weight), Values::of(gradient));
+    let gradient = crate::faults::in_update(&mut update.rate, gradient);
     let mut slots: Vec<_> = slots.into_iter().map(Values::of).collect();
     let weights = weight.make_mut();
     match (update.rule, &mut slots[..]) {

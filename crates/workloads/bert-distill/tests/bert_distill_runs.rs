@@ -153,3 +153,13 @@ fn models_that_do_not_fit_are_refused_before_training() {
         run_in(project.path(), Path::new(BINARY), flags).assert_refused(2, phrases);
     }
 }
+
+#[test]
+fn a_loss_without_gradients_is_not_called_checked() {
+    let run = |weight: &str| {
+        let flags = format!("{SMALL} --teacher tiny --steps 1 --soft-weight {weight}");
+        run_in(Path::new("."), Path::new(BINARY), &flags)
+    };
+    run("1e-300").assert_unchecked("they all vanish");
+    run("1e-9").checked();
+}

@@ -2,7 +2,7 @@
 
 use burnmark_core::{
     record::Evaluation,
-    testing::{Finished, python, real_data, succeed, workload},
+    testing::{Finished, put_nan_in_best, python, real_data, succeed, workload},
 };
 use serde_json::{Value, json};
 use std::{fs, path::Path};
@@ -142,6 +142,70 @@ print(model(**batch, labels=torch.tensor([model.config.label2id[x] for x in labe
     over_itself.assert_refused(2, &["already holds a model"]);
     let other_task = run_in(project.path(), "--task rte --model saved --steps 1");
     other_task.assert_refused(2, &["classifier.weight", "fine-tuned for this task"]);
+}
+
+#[test]
+fn weights_with_nan_and_half_a_vocabulary_get_no_score() {
+    let project = project();
+    let run = |flags: &str| run_in(project.path(), &format!("--data MNLI {flags}"));
+    run("--tokenizer words --updates 1 --no-check --checkpoint-dir saved").ok();
+    let saved = project.path().join("saved");
+    put_nan_in_best(&saved, "classifier.bias");
+    let scored = run("--mode eval --checkpoint-dir saved");
+    scored.assert_refused(1, &["not finite"]);
+    assert_eq!(scored.record().best, None);
+
+    fs::remove_file(saved.join("tokenizer.json")).unwrap();
+    let words = fs::read_to_string(project.path().join("words/vocab.txt")).unwrap();
+    let cut_to = |tokens: usize, flags: &str| {
+        let more = String::from_iter((8..tokens).map(|word| format!("\nword{word}")));
+        fs::write(saved.join("vocab.txt"), words.clone() + &more).unwrap();
+        run(&format!("--mode eval --no-check --model saved {flags}"))
+    };
+    cut_to(15_261, "").assert_refused(2, &["vocab.txt has 15261 tokens and the model 30522"]);
+    cut_to(15_261, "--tokenizer saved").ok();
+    assert!(
+        cut_to(30_000, "").ok().warnings[0]
+            .message
+            .contains("30000 tokens")
+    );
+}
+
+#[test]
+fn a_line_of_ten_megabytes_takes_little_memory() {
+    let project = project();
+    let text = format!(
+        "sentence\tlabel\n{}\t1\nno\t0\n",
+        "well, yes ".repeat(1_000_000)
+    );
+    fs::write(project.path().join("long.tsv"), text).unwrap();
+    let flags = "--mode eval --no-check --tokenizer words --data long.tsv";
+    let memory = run_in(project.path(), flags).ok().memory;
+    let taken = memory.peak_host_bytes.unwrap() - memory.idle_host_bytes.unwrap();
+    assert!(taken < 200 << 20, "{taken}");
+}
+
+#[test]
+fn the_memory_guard_is_below_what_a_sequence_takes_and_within_half_of_it() {
+    for implementation in ["stock", "tuned"] {
+        let run = |batch: u32| {
+            let flags = format!(
+                "--implementation {implementation} --batch-size {batch} --seq-length 512 \
+                 --max-examples 16 --updates 1 --pad fixed --no-check"
+            );
+            run_in(Path::new("."), &flags)
+        };
+        let peak = |batch| run(batch).ok().memory.peak_host_bytes.unwrap() as f64;
+        let taken = (peak(16) - peak(4)) / 12.0;
+        let refusal = run(1 << 20).stderr();
+        let needed = refusal.split("at least ").nth(1).unwrap();
+        let gibibytes = needed.split_once(" GiB").unwrap().0.replace(',', "");
+        let guard = gibibytes.parse::<f64>().unwrap() * 1024.0;
+        assert!(
+            (0.5..1.0).contains(&(guard / taken)),
+            "{implementation}: {guard} of {taken}"
+        );
+    }
 }
 
 #[test]

@@ -11,7 +11,10 @@ use burnmark_harness::{
     values,
 };
 use burnmark_models::bert::Head;
-use burnmark_ops::optimizer::{OptimizerConfig, Rule};
+use burnmark_ops::{
+    Implementation,
+    optimizer::{OptimizerConfig, Rule},
+};
 use clap::{Parser, ValueEnum};
 use corpora::Corpora;
 use serde::Serialize;
@@ -100,7 +103,16 @@ fn bert_pretrain(flags: Flags, run: &mut Run) -> Result<()> {
     }
     run.set_setting("max_predictions", slots);
     let encoder = Encoder::find(&flags.bert, Head::Pretraining, &training, run)?;
-    training.require_widest_tensor((slots * encoder.config.vocab_size) as f64, run)?;
+    let logits = (slots * encoder.config.vocab_size) as f64;
+    training.require_widest_tensor(logits, run)?;
+    let mut footprint = encoder.footprint(length, run);
+    // Burn's log-softmax holds the logits, them less their maximum, and the exponentials at once.
+    footprint.saved_activations += match run.ops().implementation() {
+        Implementation::Stock => 3.0 * logits,
+        Implementation::Tuned => logits,
+    };
+    footprint.largest_activation = footprint.largest_activation.max(logits);
+    training.require_memory(footprint, run)?;
     let corpora = Corpora::load(&flags.bert, slots, &encoder.tokenizer, &training, run)?;
     let all = Pretraining {
         padding: Padding::new(&flags.bert, training.mode, &encoder.config, run),

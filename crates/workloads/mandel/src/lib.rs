@@ -17,6 +17,8 @@ const MEASUREMENT: &str = "escape_times";
 const LONGEST_SIDE: usize = 1 << 16;
 /// The kernels index with 32 bits.
 const MOST_PIXELS: usize = 1 << 30;
+/// With fewer pixels held to one count, nearly any answer would pass.
+const LEAST_HELD_SHARE: f64 = 0.01;
 /// `z * z + c` is three multiply-adds.
 const FLOPS_PER_ITERATION: f64 = 6.0;
 
@@ -147,17 +149,34 @@ fn prepare(flags: &Flags, run: &mut Run) -> Result<Grid> {
 fn verdict(grid: &Grid, iterations: u32, counts: &[i32]) -> Verdict {
     let ranges = reference::ranges(grid, iterations);
     let wrong = ranges.iter().filter(|range| !range.allows(counts)).count();
-    let exact = ranges
-        .iter()
-        .filter(|range| range.fewest == range.most)
-        .count();
     let mut verdict = Verdict::default();
     let subject = format!(
-        "{wrong} wrong of {} pixels, {exact} of them held to one count",
-        ranges.len()
+        "{wrong} wrong of {} pixels, {} of them held to one count",
+        ranges.len(),
+        exact(&ranges)
     );
     verdict.compare(subject, wrong as f64 / ranges.len() as f64, 0.0);
+    if let Some(gap) = gap(&ranges) {
+        verdict.note_gap(gap);
+    }
     verdict
+}
+
+/// How many pixels are held to one count.
+fn exact(ranges: &[reference::Range]) -> usize {
+    ranges.iter().filter(|it| it.fewest == it.most).count()
+}
+
+fn gap(ranges: &[reference::Range]) -> Option<Warning> {
+    let (exact, pixels) = (exact(ranges), ranges.len());
+    ((exact as f64) < LEAST_HELD_SHARE * pixels as f64).then(|| {
+        Warning::new(
+            format!(
+                "the counts were not checked, as only {exact} of {pixels} pixels can be held to one"
+            ),
+            "widen the region, or lower --iterations",
+        )
+    })
 }
 
 /// The twin gets the grid, and the same ranges to be held to.
@@ -182,7 +201,9 @@ fn export(
         "grid",
         &arrays.map(|(name, array)| (name.into(), array)).into(),
     )?;
-    run.export(
-        serde_json::json!({"measurement": MEASUREMENT, "flops_per_iteration": FLOPS_PER_ITERATION}),
-    )
+    run.export(serde_json::json!({
+        "measurement": MEASUREMENT,
+        "flops_per_iteration": FLOPS_PER_ITERATION,
+        "gap": gap(&ranges),
+    }))
 }

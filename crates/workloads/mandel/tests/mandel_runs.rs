@@ -48,6 +48,18 @@ fn the_iterations_of_known_regions_are_counted() {
     }
 }
 
+#[test]
+fn a_region_that_is_all_chaos_is_not_called_checked() {
+    let flags = "--backend cpu --width 20 --height 20 --iterations 2000 \
+                 --x-min -0.74365 --x-max -0.74363 --y-min 0.13181 --y-max 0.13183";
+    let ours = run(flags);
+    ours.assert_unchecked("only 0 of 400 pixels");
+    assert!(ours.stdout().contains("SKIPPED: the counts"));
+    let export = tempfile::tempdir().unwrap();
+    succeed(workload(BINARY, &format!("{flags} --steps 1 --export")).arg(export.path()));
+    Finished::run(&mut twin("mandel_twin.py", export.path())).assert_unchecked("only 0 of 400");
+}
+
 /// Mesa 22.3 silently ends a loop after 65,535 rounds, of four iterations each here.
 #[test]
 fn long_loops_give_the_right_counts_or_no_score() {

@@ -160,8 +160,11 @@ fn ratings(flags: &Flags, training: &Training, run: &mut Run) -> Result<Ratings>
                 flags.users.unwrap_or(enough),
                 flags.items.map_or(items, |it| it as usize),
             );
+            // The ratings, an epoch's samples, and the batches of one update.
+            let samples = users as f64 * samples_per_user as f64;
             run.require_host_memory(
-                16.0 * users as f64 * per_user as f64,
+                f64::max(16.0 * users as f64 * per_user as f64, 8.0 * samples)
+                    + 12.0 * samples.min(training.global_batch_size as f64),
                 "lower --users or --accumulate",
             )?;
             Ratings::synthetic(users, items, per_user, run.seed().named("ratings"))

@@ -106,6 +106,13 @@ impl Objective for Classification {
         2.0
     }
 
+    /// The last norms see each image at a 32nd of its side.
+    fn fewest_checked_rows(&self) -> usize {
+        const VALUES_IN_A_NORM: usize = 16;
+        let side = (self.network.preprocessing.size as usize).div_ceil(32);
+        VALUES_IN_A_NORM.div_ceil(side * side)
+    }
+
     fn save(&self, model: &ResNet, folder: &Path) -> Result<()> {
         self.network.save(model, self.data.classes(), folder)
     }

@@ -8,7 +8,12 @@ use burnmark_core::{
 use safetensors::{Dtype, SafeTensors, tensor::TensorView};
 use serde_json::Value;
 use std::{
-    collections::BTreeMap, ffi::OsStr, fs, os::unix::ffi::OsStrExt, path::Path, process::Stdio,
+    collections::BTreeMap,
+    ffi::OsStr,
+    fs,
+    os::unix::ffi::OsStrExt,
+    path::Path,
+    process::{Command, Stdio},
 };
 
 type Tensors = BTreeMap<String, (Vec<usize>, Vec<u8>)>;
@@ -74,6 +79,14 @@ fn a_damaged_checkpoint_is_not_resumed() {
         });
         resume().assert_refused(2, &["damaged checkpoint", cause]);
     }
+
+    fs::write(&last, &whole).unwrap();
+    rewrite(&last, |_, notes| notes["checksum"] = Value::Null);
+    let mut bytes = fs::read(&last).unwrap();
+    let first_type = bytes.windows(3).position(|it| it == b"F32").unwrap();
+    bytes[first_type] = b'I';
+    fs::write(&last, bytes).unwrap();
+    resume().assert_refused(2, &["last.safetensors", "f32"]);
 }
 
 #[test]
@@ -113,8 +126,55 @@ fn a_path_that_is_not_unicode_leaves_the_settings_whole() {
     let set = SmallSet::new();
     let path = set.0.path().join(OsStr::from_bytes(b"caf\xe9.data"));
     fs::copy(set.path("u.data"), &path).unwrap();
-    let record = Finished::run(set.ncf("--steps 1").arg("--data").arg(path)).checked();
-    assert_eq!(record.settings["learning_rate"], 0.001);
+    let run = |flags: &str| {
+        let mut command = set.ncf(&format!("--epochs 1 --checkpoint-dir saved {flags}"));
+        Finished::run(command.arg("--data").arg(&path))
+    };
+    assert_eq!(run("").checked().settings["learning_rate"], 0.001);
+    run("--resume --learning-rate 0.5").assert_refused(2, &["--learning-rate 0.001, not 0.5"]);
+}
+
+#[test]
+fn escapes_in_a_name_never_reach_the_terminal() {
+    let set = SmallSet::new();
+    let path = set.path("a\u{1b}[2Jb.data");
+    fs::copy(set.path("u.data"), &path).unwrap();
+    let run = Finished::run(set.ncf("--steps 1").arg("--data").arg(path));
+    let shown = run.stdout() + &run.stderr();
+    assert!(
+        shown.contains("[2Jb") && !shown.contains('\u{1b}'),
+        "{shown}"
+    );
+}
+
+#[test]
+fn an_update_of_very_many_passes_is_announced() {
+    let run = SmallSet::new().run("--accumulate 1048576 --steps 1");
+    assert!(run.stderr().contains("up to 1,048,576 passes"));
+    run.checked();
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn memory_over_the_limit_of_the_process_ends_in_a_failed_record() {
+    let run = |flags: &str, phrase: &str| {
+        let line =
+            format!("ulimit -d 600000 && exec \"$0\" --backend cpu --threads 2 {flags} \"$@\"");
+        let run = Finished::run(Command::new("sh").args(["-c", &line, crate::BINARY]));
+        run.assert_refused(1, &[phrase, "--batch-size"]);
+        let record = run.record();
+        assert_eq!(record.status, Status::Failed);
+        assert_eq!(record.error.unwrap().kind, "out_of_memory");
+    };
+    run(
+        "--batch-size 400000",
+        "`ulimit` allows this process 586 MiB",
+    );
+    // This one's lower bound fits.
+    run(
+        "--batch-size 150000 --implementation stock",
+        "memory ran out",
+    );
 }
 
 #[test]

@@ -29,9 +29,11 @@ fn assert_same_checkpoints(set: &SmallSet, folders: [&str; 2]) {
 }
 
 fn spawn(set: &SmallSet, flags: &str) -> Child {
+    // Nobody reads it, as when Ctrl-C has ended `tee` too.
+    let (_, closed) = std::io::pipe().unwrap();
     set.ncf(flags)
         .stdout(Stdio::null())
-        .stderr(Stdio::null())
+        .stderr(closed)
         .spawn()
         .unwrap()
 }

@@ -156,12 +156,11 @@ fn pipelining_and_a_skipped_check_are_recorded() {
 }
 
 #[test]
-fn stock_on_cpu_is_the_reference() {
-    let record = SmallSet::new().run("--implementation stock --steps 1").ok();
-    assert_eq!(
-        (record.check.status, record.tuned_operators),
-        (CheckStatus::Reference, vec![])
-    );
+fn stock_on_cpu_is_held_to_our_kernels_and_timed_without_them() {
+    let run = SmallSet::new().run("--implementation stock --steps 1");
+    let record = run.checked();
+    assert!(record.check.compared.unwrap().contains("own cpu kernels"));
+    assert_eq!(record.tuned_operators, []);
 }
 
 #[test]

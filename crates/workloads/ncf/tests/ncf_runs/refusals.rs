@@ -3,7 +3,10 @@ use burnmark_core::{
     record::Status,
     testing::{Finished, succeed},
 };
-use std::{fs, process::Command};
+use std::{
+    fs,
+    process::{Command, Output, Stdio},
+};
 
 #[test]
 fn senseless_flags_exit_with_2_and_a_remedy() {
@@ -82,6 +85,22 @@ fn a_folder_that_holds_a_run_is_left_alone() {
 }
 
 #[test]
+fn of_runs_that_race_for_one_folder_one_gets_it() {
+    let set = SmallSet::new();
+    let start = |_| {
+        let mut command = set.ncf("--steps 1 --out contested");
+        command.stdout(Stdio::null()).stderr(Stdio::piped());
+        command.spawn().unwrap()
+    };
+    let ends = [(); 4]
+        .map(start)
+        .map(|run| run.wait_with_output().unwrap());
+    let is_refused = |end: &&Output| String::from_utf8_lossy(&end.stderr).contains("holds a run");
+    assert_eq!(ends.iter().filter(is_refused).count(), 3);
+    assert!(ends.iter().any(|end| end.status.success()));
+}
+
+#[test]
 fn a_loss_that_is_not_finite_exits_with_1_and_no_score() {
     let run = SmallSet::new().run("--epochs 2 --learning-rate 1e30");
     run.assert_refused(1, &["the loss became", "--learning-rate"]);
@@ -99,6 +118,7 @@ fn what_cannot_fit_in_memory_is_refused_up_front() {
         ("--batch-size 4000000000", "--batch-size"),
         ("--layers 4000000,4000000", "smaller model"),
         ("--negative-samples 4000000000", "--negative-samples"),
+        ("--accumulate 1048576 --batch-size 200000", "--accumulate"),
     ] {
         run(&format!("--backend cpu {flags}")).assert_refused(1, &["of memory", remedy]);
     }

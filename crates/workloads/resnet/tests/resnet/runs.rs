@@ -1,7 +1,7 @@
 //! Training, saving and scoring.
 
 use crate::{colours, metric, resnet, run, small};
-use burnmark_core::testing::{Finished, repository};
+use burnmark_core::testing::{Finished, put_nan_in_best, repository};
 use std::fs;
 
 #[test]
@@ -142,4 +142,19 @@ fn a_bad_image_stops_the_run_or_is_counted() {
             .iter()
             .any(|it| it.message.contains("1.bmp"))
     );
+}
+
+#[test]
+fn weights_with_nan_get_no_score() {
+    let (data, saved) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    colours(data.path(), &["blue", "green"], 10);
+    let run = |flags: &str| {
+        let flags = format!("{flags} --checkpoint-dir {}", saved.path().display());
+        run(&small("bare"), Some(data.path()), &flags)
+    };
+    run("--epochs 1 --image-size 32 --no-check").ok();
+    put_nan_in_best(saved.path(), "fc.bias");
+    let scored = run("--mode eval");
+    scored.assert_refused(1, &["not finite"]);
+    assert_eq!(scored.record().best, None);
 }

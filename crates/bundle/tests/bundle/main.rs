@@ -1,6 +1,19 @@
-//! The bundle under each name that the archive gives it.
+//! The bundle under each name that the archive gives it, and through it the check of every workload.
+
+mod planted;
+mod shapes;
 
 use std::{fs, os::unix::process::CommandExt, path::Path, process::Command};
+
+/// One timed step of the workload and flags in `line`.
+fn on_cpu(line: &str) -> Command {
+    let (name, flags) = line.split_once(' ').unwrap_or((line, ""));
+    let flags = format!("{flags} --backend cpu --steps 1 --threads 1");
+    let mut bundle =
+        burnmark_core::testing::workload(env!("CARGO_BIN_EXE_burnmark-bundle"), &flags);
+    bundle.arg0(name);
+    bundle
+}
 
 #[test]
 fn it_is_each_workload_that_it_lists_and_refuses_other_names() {

@@ -1,0 +1,106 @@
+//! Plants one error in a tuned operator on `cpu`, to show that a run's check finds it.
+
+use crate::host::Values;
+use burnmark_core::{Error, Result};
+use std::sync::{
+    LazyLock,
+    atomic::{AtomicBool, Ordering::Relaxed},
+};
+
+const VARIABLE: &str = "BURNMARK_FAULT";
+const SCALE: f32 = 1.02;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Fault {
+    /// The output is 2% too large.
+    Output,
+    /// The output's last row is zero.
+    OutputRow,
+    /// The gradient of this input is 2% too large.
+    Gradient(usize),
+    /// The last row of the output's gradient is taken for zero.
+    GradientRow,
+}
+
+/// The operator and its fault, unless the variable makes no sense.
+static PLANTED: LazyLock<Option<(String, Fault)>> = LazyLock::new(|| {
+    let text = std::env::var(VARIABLE).ok()?;
+    let (operator, fault) = text.split_once(':')?;
+    let fault = match fault {
+        "output" => Fault::Output,
+        "output-row" => Fault::OutputRow,
+        "gradient-row" => Fault::GradientRow,
+        _ => Fault::Gradient(fault.strip_prefix("gradient-")?.parse().ok()?),
+    };
+    Some((operator.into(), fault))
+});
+static IS_RUNNING: AtomicBool = AtomicBool::new(false);
+
+/// The operator that `BURNMARK_FAULT` makes wrong.
+pub fn faulty_operator() -> Result<Option<&'static str>> {
+    match (&*PLANTED, std::env::var_os(VARIABLE)) {
+        (None, Some(text)) if !text.is_empty() => Err(Error::usage(format!(
+            "{VARIABLE} is {text:?}; unset it, or write an operator, a colon, and then output, \
+             output-row, gradient-N or gradient-row"
+        ))),
+        (planted, _) => Ok(planted.as_ref().map(|it| it.0.as_str())),
+    }
+}
+
+/// Notes which tuned operator runs next.
+pub(crate) fn enter(operator: &str) {
+    if let Some((faulty, _)) = &*PLANTED {
+        IS_RUNNING.store(faulty == operator, Relaxed);
+    }
+}
+
+/// That of the operator which is running.
+pub(crate) fn current() -> Option<Fault> {
+    (PLANTED.as_ref().map(|it| it.1)).filter(|_| IS_RUNNING.load(Relaxed))
+}
+
+impl Fault {
+    pub fn spoil(self, mut values: Values) -> Values {
+        let width = values
+            .shape()
+            .last()
+            .copied()
+            .filter(|_| values.shape().len() > 1);
+        let all = values.make_mut();
+        match self {
+            Self::Output | Self::Gradient(_) => all.iter_mut().for_each(|it| *it *= SCALE),
+            Self::OutputRow | Self::GradientRow => {
+                let last_row = all.len() - width.unwrap_or(1);
+                all[last_row..].fill(0.0);
+            }
+        }
+        values
+    }
+}
+
+/// The output of the operator which is running, with its fault.
+pub(crate) fn in_output(values: Values) -> Values {
+    match current() {
+        Some(fault @ (Fault::Output | Fault::OutputRow)) => fault.spoil(values),
+        _ => values,
+    }
+}
+
+/// The same for rows of `width` counts.
+pub(crate) fn in_counts(counts: &mut [i32], width: usize) {
+    match current() {
+        Some(Fault::Output) => counts.iter_mut().for_each(|it| *it += *it / 50),
+        Some(Fault::OutputRow) => counts.iter_mut().rev().take(width).for_each(|it| *it = 0),
+        _ => {}
+    }
+}
+
+/// The same for an optimizer, whose output is a step of `rate` along `gradient`.
+pub(crate) fn in_update(rate: &mut f64, gradient: Values) -> Values {
+    match current() {
+        Some(Fault::Output) => *rate *= f64::from(SCALE),
+        Some(fault @ Fault::GradientRow) => return fault.spoil(gradient),
+        _ => {}
+    }
+    gradient
+}
