@@ -97,6 +97,7 @@ class Bert(nn.Module):
         self.layers = nn.ModuleList(Layer(config) for _ in range(config["layers"]))
         self.pooler = None if spans else nn.Linear(width, width)
         self.activation = torch.tanh if config["architecture"] == "bert" else torch.relu
+        self.pooler_dropout = config.get("pooler_dropout", 0.0)
         self.dropout = nn.Dropout(config["span_dropout" if spans else "head_dropout"])
         self.head = nn.Linear(width, head.get("outputs", 2))
 
@@ -108,7 +109,12 @@ class Bert(nn.Module):
         return hidden
 
     def classify(self, hidden: Tensor) -> Tensor:
-        features = self.activation(dense(self.pooler, hidden[:, 0])) if self.pooler else hidden
+        features = hidden[:, 0] if self.pooler else hidden
+        if self.pooler:
+            if self.pooler_dropout:
+                with operator("dropout"):
+                    features = functional.dropout(features, self.pooler_dropout, self.training)
+            features = self.activation(dense(self.pooler, features))
         with operator("dropout"):
             features = self.dropout(features)
         logits = dense(self.head, features)

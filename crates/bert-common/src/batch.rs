@@ -2,7 +2,7 @@
 
 use crate::BertFlags;
 use burnmark_core::timing::Work;
-use burnmark_data::tokenizer::Sequence;
+use burnmark_data::tokenizer::{Sequence, Tokenizer};
 use burnmark_harness::{
     Run,
     training::{Batch, Input, Mode},
@@ -55,6 +55,12 @@ impl Padding {
             longest,
             has_segments: config.segment_types > 1,
         }
+    }
+
+    /// RoBERTa's tokenizer puts every token in segment 0, whatever the model.
+    pub(crate) fn for_tokenizer(mut self, tokenizer: &Tokenizer) -> Self {
+        self.has_segments &= tokenizer.has_segments();
+        self
     }
 
     /// The arrays `ids` and `segments`, padded on the right, and the real tokens' `lengths`.

@@ -1,14 +1,18 @@
 //! From `--model` and `--tokenizer` to a configuration, weights and a tokenizer.
 
-use crate::BertFlags;
+use crate::{BertFlags, InputFlags};
 use burn::tensor::Device;
 use burnmark_core::{Error, Result, random::Seed, record::Warning};
 use burnmark_data::{hub::Source, tokenizer::Tokenizer};
 use burnmark_harness::{
     Run,
     training::{Footprint, Mode, Training},
+    values,
 };
-use burnmark_models::bert::{Bert, CONFIG_FILE, Config, Head, WEIGHTS_FILE};
+use burnmark_models::{
+    bert::{Bert, CONFIG_FILE, Config, Head, Loaded, WEIGHTS_FILE},
+    weights,
+};
 use burnmark_ops::Implementation;
 use std::path::{Path, PathBuf};
 
@@ -21,6 +25,8 @@ pub struct Encoder {
     pub has_trained_head: bool,
     /// Where the weights are; a preset has none.
     folder: Option<PathBuf>,
+    fresh_head: bool,
+    pub(crate) pooler_dropout: f64,
     seed: Seed,
 }
 
@@ -38,6 +44,23 @@ impl Encoder {
         training: &Training,
         run: &mut Run,
     ) -> Result<Self> {
+        Self::find_as(other, flags, InputFlags::default(), head, training, run)
+    }
+
+    /// The same, heeding `--fresh-head`.
+    pub fn find_as(
+        other: Option<&Self>,
+        flags: &BertFlags,
+        input: InputFlags,
+        head: Head,
+        training: &Training,
+        run: &mut Run,
+    ) -> Result<Self> {
+        if input.fresh_head && !training.mode.trains() {
+            return Err(Error::usage(
+                "a fresh head must be trained; add --epochs, or leave out --fresh-head",
+            ));
+        }
         let name = model_name(flags, training, run)?;
         let (config, source) = locate(&name, "model", flags, training, run)?;
         let config = flags.dropout.into_iter().fold(config, Config::with_dropout);
@@ -50,8 +73,9 @@ impl Encoder {
             None => find_tokenizer(&name, "model", flags, source.as_ref(), &config, run)?,
         };
         let seed = run.seed().named("weights");
-        let (encoder, fresh) = Self::open(config, source, head, tokenizer, seed)?;
-        announce_new_head(&fresh, flags, training.mode, run);
+        let (encoder, fresh) =
+            Self::open(config, source, (head, input.fresh_head), tokenizer, seed)?;
+        announce_new_head(&fresh, flags, input, training.mode, run);
         Ok(encoder)
     }
 
@@ -67,7 +91,27 @@ impl Encoder {
         run.require_device_memory(4.0 * config.parameters(), "choose a smaller --teacher")?;
         let tokenizer = find_tokenizer(name, "teacher", flags, source.as_ref(), &config, run)?;
         let seed = run.seed().named("teacher");
-        Ok(Self::open(config, source, head, tokenizer, seed)?.0)
+        Ok(Self::open(config, source, (head, false), tokenizer, seed)?.0)
+    }
+
+    /// What `teacher`, or else the model of the flags, calls its outputs.
+    pub(crate) fn output_names(
+        teacher: Option<&str>,
+        flags: &BertFlags,
+        training: &Training,
+        run: &mut Run,
+    ) -> Result<Vec<String>> {
+        let (config, _) = match teacher {
+            Some(name) => locate(name, "teacher", flags, training, run)?,
+            None => locate(
+                &model_name(flags, training, run)?,
+                "model",
+                flags,
+                training,
+                run,
+            )?,
+        };
+        Ok(config.labels)
     }
 
     /// Loads the weights once, so that a fault shows before the data is read. Also gives the names
@@ -75,7 +119,7 @@ impl Encoder {
     fn open(
         mut config: Config,
         source: Option<Source>,
-        head: Head,
+        (head, fresh_head): (Head, bool),
         tokenizer: Tokenizer,
         seed: Seed,
     ) -> Result<(Self, Vec<String>)> {
@@ -88,21 +132,33 @@ impl Encoder {
         }
         config.vocab_size = config.vocab_size.max(tokens);
         let folder = source
-            .map(|source| source.folder_with(&[WEIGHTS_FILE]))
+            .map(|source| weights::gather(|it| source.optional_file(it), |it| source.file(it)))
             .transpose()?;
-        let fresh = match &folder {
-            Some(folder) => Bert::load(folder, &config, head, seed, &Device::flex())?.fresh,
-            None => Vec::new(),
-        };
-        let encoder = Self {
+        let mut encoder = Self {
             config,
             head,
             tokenizer,
-            has_trained_head: folder.is_some() && fresh.is_empty(),
+            has_trained_head: false,
             folder,
+            fresh_head,
+            pooler_dropout: 0.0,
             seed,
         };
-        Ok((encoder, fresh))
+        let Some(loaded) = encoder.load(&Device::flex())? else {
+            return Ok((encoder, Vec::new()));
+        };
+        encoder.has_trained_head = loaded.fresh.is_empty();
+        encoder.pooler_dropout = loaded.model.pooler_dropout();
+        Ok((encoder, loaded.fresh))
+    }
+
+    fn load(&self, device: &Device) -> Result<Option<Loaded>> {
+        let load = match self.fresh_head {
+            true => Bert::load_with_fresh_head,
+            false => Bert::load,
+        };
+        let from = |folder| load(folder, &self.config, self.head, self.seed, device);
+        self.folder.as_deref().map(from).transpose()
     }
 
     /// For sequences of `length`, without the head's own tensors.
@@ -112,8 +168,8 @@ impl Encoder {
 
     /// The same weights at every call.
     pub fn build(&self, device: &Device) -> Result<Bert> {
-        Ok(match &self.folder {
-            Some(folder) => Bert::load(folder, &self.config, self.head, self.seed, device)?.model,
+        Ok(match self.load(device)? {
+            Some(loaded) => loaded.model,
             None => Bert::new(&self.config, self.head, self.seed, device),
         })
     }
@@ -133,8 +189,12 @@ fn locate(
     training: &Training,
     run: &mut Run,
 ) -> Result<(Config, Option<Source>)> {
+    let name = values::preset(name, &Config::PRESETS).unwrap_or(name);
     let (config, source) = match Config::preset(name) {
-        Some(config) => (config, None),
+        Some(config) => {
+            run.set_setting(flag, name);
+            (config, None)
+        }
         None => {
             training.require_data_for_loaded_weights()?;
             let source = Source::find(name).map_err(mention_presets)?;
@@ -154,15 +214,22 @@ fn locate(
     Ok((config, source))
 }
 
-fn announce_new_head(fresh: &[String], flags: &BertFlags, mode: Mode, run: &mut Run) {
+fn announce_new_head(
+    fresh: &[String],
+    flags: &BertFlags,
+    input: InputFlags,
+    mode: Mode,
+    run: &mut Run,
+) {
     let overwritten = !mode.trains() && flags.training.checkpoint_dir.is_some();
     if fresh.is_empty() || overwritten {
         return;
     }
-    let message = format!(
-        "the model has no head for this task, so {} are random",
-        fresh.join(", ")
-    );
+    let cause = match input.fresh_head {
+        true => "the head is a fresh one",
+        false => "the model has no head for this task",
+    };
+    let message = format!("{cause}, so {} are random", fresh.join(", "));
     if mode == Mode::Eval {
         let remedy = "its scores mean nothing until it is fine-tuned with --epochs";
         run.warn(Warning::new(message, remedy));

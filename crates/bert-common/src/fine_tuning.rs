@@ -43,7 +43,8 @@ impl<S: Split> FineTuning<S> {
         run: &mut Run,
     ) -> Self {
         Self {
-            padding: Padding::new(flags, training.mode, &encoder.config, run),
+            padding: Padding::new(flags, training.mode, &encoder.config, run)
+                .for_tokenizer(&encoder.tokenizer),
             encoder,
             data,
             optimizer: flags.optimizer(),

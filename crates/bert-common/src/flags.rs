@@ -39,6 +39,21 @@ pub struct BertFlags {
     pub max_examples: Option<usize>,
 }
 
+/// How a BERT workload takes a model and data that are not quite what it needs.
+#[derive(clap::Args, Clone, Copy, Debug, Default, Serialize)]
+#[command(about = None, long_about = None)]
+#[non_exhaustive]
+pub struct InputFlags {
+    /// Train a new head in place of the loaded model's
+    #[arg(long)]
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub fresh_head: bool,
+    /// Count and pass over rows that cannot be read, instead of stopping
+    #[arg(long)]
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub skip_bad: bool,
+}
+
 impl BertFlags {
     /// AdamW with the constants of Google's BERT.
     pub fn optimizer(&self) -> OptimizerConfig {

@@ -1,5 +1,7 @@
 //! A GLUE task as a [`Dataset`].
 
+pub use crate::glue_task::TableFlags;
+
 use crate::{BertFlags, Dataset, Encoder, Needs, Split, Target};
 use burnmark_core::{
     Error, Result,
@@ -9,8 +11,9 @@ use burnmark_core::{
 };
 use burnmark_data::{
     fingerprint::Fingerprint,
-    glue::{self, Files, Task},
-    packed::unpacked,
+    glue::{self, Files, Reading, Task},
+    local_path,
+    text::file_name,
     tokenizer::Sequence,
 };
 use burnmark_harness::{
@@ -19,7 +22,10 @@ use burnmark_harness::{
 };
 use burnmark_models::bert::Head;
 use serde::Serialize;
-use std::{collections::BTreeMap, path::Path};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
 
 /// Of all nine tasks.
 pub const METRICS: [Metric; 6] = [
@@ -30,7 +36,6 @@ pub const METRICS: [Metric; 6] = [
     Metric::share("f1"),
     Metric::loss("loss"),
 ];
-const DEFAULT_TASK: &str = "SST-2";
 const SYNTHETIC_EXAMPLES: usize = 4096;
 
 #[derive(clap::Args, Clone, Debug, Serialize)]
@@ -46,19 +51,6 @@ pub struct GlueFlags {
     /// Write the best model's predictions for the test files, as GLUE's server wants them
     #[arg(long)]
     pub predict: bool,
-}
-
-impl GlueFlags {
-    pub fn resolve_task(&self, flags: &BertFlags, run: &mut Run) -> Task {
-        let path = flags.training.data.as_deref();
-        let path = path.and_then(|path| unpacked(path).ok()?.canonicalize().ok());
-        let mut names = path.iter().flat_map(|path| path.iter().rev().take(2));
-        let task = (self.task)
-            .or_else(|| names.find_map(|name| name.to_str()?.parse().ok()))
-            .unwrap_or_else(|| DEFAULT_TASK.parse().expect("it is a task"));
-        run.set_setting("task", task.name);
-        task
-    }
 }
 
 pub fn head(task: Task) -> Head {
@@ -139,6 +131,25 @@ pub fn load(
     training: &Training,
     run: &mut Run,
 ) -> Result<Dataset<GlueSplit>> {
+    load_as(
+        task,
+        (own, &TableFlags::default()),
+        flags,
+        encoder,
+        training,
+        run,
+    )
+}
+
+/// Like [`load`], heeding the names of columns and `--skip-bad`.
+pub fn load_as(
+    task: Task,
+    (own, table): (&GlueFlags, &TableFlags),
+    flags: &BertFlags,
+    encoder: &mut Encoder,
+    training: &Training,
+    run: &mut Run,
+) -> Result<Dataset<GlueSplit>> {
     let (needs, length) = (Needs::new(flags, training), flags.seq_length);
     if (own.predict || own.eval_train) && !needs.evaluation() {
         return Err(Error::usage(
@@ -146,7 +157,7 @@ pub fn load(
         ));
     }
     let mut texts = match &flags.training.data {
-        Some(path) => read(task, &unpacked(path)?, own, needs, run)?,
+        Some(path) => read(task, &local_path(path)?, &table.reading(), own, needs, run)?,
         None if own.predict => return Err(Error::usage("--predict needs test files; give --data")),
         None => {
             let [train, dev] = needs.synthetic_counts(SYNTHETIC_EXAMPLES, length, training, run)?;
@@ -167,12 +178,11 @@ pub fn load(
     (texts.train.iter().chain(&texts.scored)).for_each(|split| split.add_to(&mut fingerprint));
     let count = |split: &glue::Split| split.examples.len() as u64;
     let description = record::Data {
-        source: flags
-            .training
-            .data
-            .as_ref()
-            .map_or(record::Data::SYNTHETIC, |_| task.name)
-            .into(),
+        source: match &flags.training.data {
+            Some(path) if task.is_own() => file_name(path),
+            Some(_) => task.name.into(),
+            None => record::Data::SYNTHETIC.into(),
+        },
         fingerprint: fingerprint.finish(),
         train_examples: texts.train.as_ref().map(count),
         eval_examples: needs
@@ -235,8 +245,15 @@ pub fn load(
     })
 }
 
-fn read(task: Task, path: &Path, own: &GlueFlags, needs: Needs, run: &mut Run) -> Result<Texts> {
-    let files = if path.is_dir() {
+fn read(
+    task: Task,
+    path: &Path,
+    reading: &Reading,
+    own: &GlueFlags,
+    needs: Needs,
+    run: &mut Run,
+) -> Result<Texts> {
+    let mut files = if path.is_dir() {
         Files::in_folder(task, path)?
     } else {
         needs.warn_of_single_file(run);
@@ -246,6 +263,13 @@ fn read(task: Task, path: &Path, own: &GlueFlags, needs: Needs, run: &mut Run) -
             test: Vec::new(),
         }
     };
+    // Many sets have a labelled test split and no other to score.
+    let has_labels = |file: &PathBuf| {
+        glue::Split::read_as(task, file, reading).is_ok_and(|it| it.0.labels().is_some())
+    };
+    if needs.evaluation() && files.dev.is_empty() && files.test.iter().all(has_labels) {
+        files.dev.clone_from(&files.test);
+    }
     if needs.evaluation() && files.dev.is_empty() {
         return Err(Needs::no_dev_file(path));
     }
@@ -259,10 +283,9 @@ fn read(task: Task, path: &Path, own: &GlueFlags, needs: Needs, run: &mut Run) -
     // By file, since one may be read twice.
     let mut skipped = BTreeMap::new();
     let mut read = |file: &Path, needs_labels: bool| {
-        let mut split = glue::Split::read(task, file)?;
+        let (mut split, left_out) = glue::Split::read_as(task, file, reading)?;
         if needs_labels && split.labels().is_none() {
-            let cause =
-                "it has no label column; to predict its labels, name it alone with --mode eval";
+            let cause = "it has no label column; give --label-column, or to predict its labels, name it alone with --mode eval";
             return Err(Error::input(file, cause));
         }
         split
@@ -271,7 +294,7 @@ fn read(task: Task, path: &Path, own: &GlueFlags, needs: Needs, run: &mut Run) -
             .for_each(|warning| run.warn(warning));
         skipped.insert(
             file.to_owned(),
-            needs.limit(&mut split.examples, &split.name, run),
+            left_out + needs.limit(&mut split.examples, &split.name, run),
         );
         Ok(split)
     };
@@ -295,11 +318,16 @@ fn output_order(task: Task, encoder: &mut Encoder, run: &mut Run) -> Vec<usize> 
         encoder.config.labels = task.classes.iter().map(|&class| class.into()).collect();
     }
     task.order_of(&encoder.config.labels).unwrap_or_else(|| {
-        if task
-            .classes
+        // A table's own numbers are the outputs' numbers, if they begin at 0.
+        let is_numbered = (0..)
+            .zip(task.classes)
+            .all(|(at, class)| class.parse() == Ok(at));
+        let has_names = encoder
+            .config
+            .labels
             .iter()
-            .any(|class| class.parse::<u32>().is_err())
-        {
+            .any(|it| !it.starts_with("LABEL_"));
+        if !is_numbered || (has_names && !task.is_own() && !task.is_regression()) {
             run.warn(Warning::new(
                 format!(
                     "the model does not name its outputs as {task} does, so they are taken as {}",

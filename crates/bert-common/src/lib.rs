@@ -9,6 +9,7 @@ mod encoder;
 mod fine_tuning;
 mod flags;
 pub mod glue;
+mod glue_task;
 mod objective;
 mod workload;
 
@@ -16,7 +17,7 @@ pub use batch::{Padding, Target, tokens};
 pub use dataset::{Dataset, Needs, Split};
 pub use encoder::Encoder;
 pub use fine_tuning::FineTuning;
-pub use flags::BertFlags;
+pub use flags::{BertFlags, InputFlags};
 pub use workload::{Batch, Input, Tokens, select_rows};
 
 use burnmark_core::{About, Result, metrics::Metric};

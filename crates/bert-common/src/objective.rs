@@ -59,6 +59,10 @@ impl Objective for Encoder {
     }
 
     fn export_config(&self) -> serde_json::Value {
-        serde_json::json!({"bert": self.config, "head": self.head})
+        let mut config = serde_json::json!({"bert": self.config, "head": self.head});
+        if self.pooler_dropout > 0.0 {
+            config["bert"]["pooler_dropout"] = self.pooler_dropout.into();
+        }
+        config
     }
 }

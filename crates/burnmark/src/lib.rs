@@ -3,6 +3,7 @@
 
 pub mod compare;
 pub mod devices;
+pub mod fetch;
 mod flags;
 pub mod gate;
 pub mod programs;

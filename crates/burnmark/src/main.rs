@@ -1,8 +1,8 @@
 //! The `burnmark` command.
 
-use burnmark::{compare, devices, gate, report, run, twins};
+use burnmark::{compare, devices, fetch, gate, report, run, twins};
 use burnmark_core::Result;
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use std::process::ExitCode;
 
 /// Runs Burnmark's suites, compares runs and writes reports.
@@ -26,6 +26,8 @@ enum Command {
     Gate(gate::Options),
     /// Turn records into tables or a page
     Report(report::Options),
+    /// Download data sets from their publishers, check them, and put them where suites look
+    Fetch(fetch::Options),
     /// List this machine's devices with their measured limits, and why any backend is missing
     Devices,
     /// Install the Python libraries that the PyTorch, NumPy and numba twins need
@@ -33,7 +35,17 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let code = execute(Arguments::parse()).unwrap_or_else(|error| {
+    let in_any_case = |command: clap::Command| {
+        command.mut_args(|flag| {
+            let takes_value = flag.get_action().takes_values();
+            flag.ignore_case(takes_value)
+        })
+    };
+    let matches = in_any_case(Arguments::command())
+        .mut_subcommands(in_any_case)
+        .get_matches();
+    let arguments = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let code = execute(arguments).unwrap_or_else(|error| {
         burnmark::tell(&format!("error: {error}"));
         error.kind.exit_code()
     });
@@ -51,6 +63,7 @@ fn execute(arguments: Arguments) -> Result<u8> {
         Some(Command::Compare(options)) => return compare::main(&options),
         Some(Command::Gate(options)) => return gate::main(&options),
         Some(Command::Report(options)) => report::main(&options)?,
+        Some(Command::Fetch(options)) => fetch::main(&options)?,
         Some(Command::Devices) => devices::main()?,
         Some(Command::InstallTwins) => {
             let python = twins::install()?;

@@ -1,5 +1,7 @@
 //! Readers for the data sets that the workloads use.
 
+mod bad_rows;
+pub mod catalog;
 pub mod corpus;
 pub mod fingerprint;
 pub mod glue;
@@ -8,9 +10,12 @@ pub mod images;
 mod json;
 mod lock;
 pub mod packed;
+mod place;
 pub mod ratings;
 mod split_files;
 pub mod squad;
 mod table;
 pub mod text;
 pub mod tokenizer;
+
+pub use place::local_path;

@@ -256,8 +256,8 @@ pub fn file_name(path: &Path) -> String {
 
 /// The name of the folder that holds `file`, even if the path to it is relative.
 pub(crate) fn folder_name(file: &Path) -> Option<String> {
-    let file = file.canonicalize().ok()?;
-    Some(file.parent()?.file_name()?.to_string_lossy().into_owned())
+    let folder = file.with_file_name(".").canonicalize().ok()?;
+    Some(folder.file_name()?.to_string_lossy().into_owned())
 }
 
 /// A user's value for a message: quoted, cut short, and with control characters escaped.

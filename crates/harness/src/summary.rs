@@ -19,7 +19,13 @@ pub(crate) fn render(record: &Record, folder: &Path) -> String {
     let mut rows: Vec<Row> = Vec::new();
     let mut add =
         |label: &str, text: Option<String>| rows.extend(text.map(|text| (label.into(), text)));
-    add("data", record.data.as_ref().map(data));
+    add(
+        "data",
+        record
+            .data
+            .as_ref()
+            .map(|it| data(it) + &classes(record, it)),
+    );
     let model = record.model.as_ref();
     add(
         "model",
@@ -95,6 +101,19 @@ fn data(data: &Data) -> String {
         Some(format!(", {} {label}", count(number)))
     });
     data.source.clone() + &counts.collect::<String>()
+}
+
+/// A classifier has an output for each class of real data, unless it only infers.
+fn classes(record: &Record, data: &Data) -> String {
+    let reads_labels = record
+        .settings
+        .get("mode")
+        .is_some_and(|mode| mode != "infer");
+    let outputs = record.settings.get("outputs").and_then(|it| it.as_u64());
+    let classes = outputs.filter(|_| reads_labels && data.source != Data::SYNTHETIC);
+    classes.map_or(String::new(), |classes| {
+        format!(", {} classes", count(classes))
+    })
 }
 
 fn tuned_operators(record: &Record) -> Option<String> {

@@ -4,3 +4,4 @@ pub mod bert;
 pub mod layers;
 pub mod neumf;
 pub mod resnet;
+pub mod weights;

@@ -2,6 +2,7 @@
 
 use super::folder::Layout;
 use crate::{
+    fetch::with_data_folder,
     flags::{
         self, BACKEND, BUILD, CHECKPOINT_DIR, DEVICE, Flags, IMPLEMENTATION, PROFILE_OPS, RANKS,
         RESUME, WARMUP_STEPS, WORKLOAD,
@@ -10,13 +11,7 @@ use crate::{
     twins,
 };
 use burnmark_core::{Error, Result};
-use std::{
-    ffi::OsString,
-    path::{Path, PathBuf},
-    process::Command,
-};
-
-const DATA_VARIABLE: &str = "BURNMARK_DATA";
+use std::{path::PathBuf, process::Command};
 
 /// What a workload takes on a GPU when it is given no `--warmup-steps`.
 const GPU_WARMUP_STEPS: &str = "6";
@@ -128,28 +123,6 @@ fn launched(cell: &PlannedCell, program: PathBuf) -> Result<Command> {
         .args(["--bind-to", "none", "--oversubscribe", "-np", ranks])
         .arg(program);
     Ok(command)
-}
-
-/// Puts the user's folder of data sets in place of a leading `$BURNMARK_DATA`.
-fn with_data_folder(value: &str) -> Result<OsString> {
-    let spellings = [format!("${DATA_VARIABLE}"), format!("${{{DATA_VARIABLE}}}")];
-    let inside = |spelling: &String| Path::new(value).strip_prefix(spelling).ok();
-    let Some(inside) = spellings.iter().find_map(inside) else {
-        return Ok(value.into());
-    };
-    let missing = |remedy: &str| {
-        Error::unavailable(format!(
-            "the data set {} is missing; {remedy} {DATA_VARIABLE} (docs/data.md gives its source)",
-            inside.display()
-        ))
-    };
-    let root = std::env::var_os(DATA_VARIABLE).filter(|root| !root.is_empty());
-    let root = root.ok_or_else(|| missing("fetch it, and name the folder above it in"))?;
-    let path = Path::new(&root).join(inside);
-    if path.exists() {
-        return Ok(path.into());
-    }
-    Err(missing("put it in the folder named by"))
 }
 
 /// A command as a POSIX shell would take it.

@@ -31,6 +31,9 @@ pub struct Options {
     /// Run each cell on the binaries in DIR, with a kernel cache of its own; repeat it to compare builds
     #[arg(long, value_name = "NAME=DIR", value_parser = parse_build)]
     build: Vec<Build>,
+    /// First download the data sets that the cells lack, as `burnmark fetch` does
+    #[arg(long)]
+    fetch: bool,
     /// Print the commands in order, and run none
     #[arg(long, alias = "dry_run")]
     dry_run: bool,
@@ -103,6 +106,9 @@ pub fn main(options: &Options) -> Result<u8> {
     if options.dry_run {
         crate::print(&dry_run(&plan, &layout))?;
         return Ok(0);
+    }
+    if options.fetch {
+        crate::fetch::for_plan(&plan)?;
     }
     let claim = Claim::take(&layout.0, &suite.name, &plan)?;
     claim.save(&layout.0)?;

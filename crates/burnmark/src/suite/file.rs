@@ -94,7 +94,10 @@ impl Benchmark {
     }
 
     fn set(&mut self, key: &str, mut values: Vec<String>) -> Result<(), String> {
-        if matches!(key, flags::BACKEND | flags::IMPLEMENTATION) {
+        if matches!(
+            key,
+            flags::BACKEND | flags::IMPLEMENTATION | flags::MODE | flags::PRECISION
+        ) {
             values
                 .iter_mut()
                 .for_each(|name| name.make_ascii_lowercase());
@@ -177,12 +180,28 @@ impl Benchmark {
 impl Suite {
     /// Reads the file `name`, or else the built-in suite of that name.
     pub fn find(name: &Path, overrides: &[Override]) -> Result<Self> {
-        let built_in = BUILT_IN.iter().find(|(known, _)| name == Path::new(known));
+        let built_in = BUILT_IN
+            .iter()
+            .find(|(known, _)| name.as_os_str().eq_ignore_ascii_case(known));
         let text = match built_in {
             Some((_, text)) if !name.is_file() => (*text).to_owned(),
             _ => read_text(name)?,
         };
-        Self::parse(name, &text, overrides)
+        let (mut suite, general) = (Self::parse(name, &text, overrides)?, Self::general()?);
+        // Only our own workloads are known to have no capitals in their names.
+        let axes = suite.benchmarks.iter_mut().flat_map(|it| &mut it.axes);
+        for workload in axes
+            .filter(|axis| axis.0 == flags::WORKLOAD)
+            .flat_map(|axis| &mut axis.1)
+        {
+            if general
+                .workloads()
+                .any(|ours| ours.eq_ignore_ascii_case(workload))
+            {
+                workload.make_ascii_lowercase();
+            }
+        }
+        Ok(suite)
     }
 
     /// The built-in suite that has every workload.

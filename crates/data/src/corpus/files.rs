@@ -1,9 +1,6 @@
 //! Which files of a path hold text to train on, and which are held out.
 
-use crate::{
-    packed,
-    text::{file_name, list_folder},
-};
+use crate::text::{file_name, list_folder};
 use burnmark_core::{Error, Result, record::Warning};
 use std::path::{Path, PathBuf};
 
@@ -21,7 +18,7 @@ pub struct Files {
 impl Files {
     /// One file, or all under a folder or in an archive, in order of name.
     pub fn find(path: &Path) -> Result<Self> {
-        let path = &packed::unpacked(path)?;
+        let path = &crate::local_path(path)?;
         if !path.is_dir() {
             if path.exists() && !path.is_file() {
                 let cause = "a pipe cannot be read once for each epoch; save the text to a file";

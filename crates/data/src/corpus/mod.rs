@@ -50,7 +50,7 @@ pub struct Example {
 }
 
 enum Text {
-    Files(Vec<PathBuf>),
+    Files { files: Vec<PathBuf>, skip_bad: bool },
     Synthetic(Vec<String>),
 }
 
@@ -92,6 +92,7 @@ struct Survey {
     documents: u64,
     fingerprint: String,
     warnings: Vec<Warning>,
+    skipped: u64,
     is_cut_short: bool,
 }
 
@@ -108,7 +109,17 @@ pub struct Corpus {
 impl Corpus {
     /// Reads the files through once, to check them and count their examples.
     pub fn open(files: Vec<PathBuf>, tokenizer: &Tokenizer, recipe: Recipe) -> Result<Self> {
-        Self::new(Text::Files(files), tokenizer, recipe)
+        Self::open_as(files, false, tokenizer, recipe)
+    }
+
+    /// With `skip_bad`, passes over JSON lines that hold no text.
+    pub fn open_as(
+        files: Vec<PathBuf>,
+        skip_bad: bool,
+        tokenizer: &Tokenizer,
+        recipe: Recipe,
+    ) -> Result<Self> {
+        Self::new(Text::Files { files, skip_bad }, tokenizer, recipe)
     }
 
     /// Made-up text for `recipe.max_examples` examples.
@@ -150,6 +161,11 @@ impl Corpus {
         &self.survey.warnings
     }
 
+    /// The bad lines that were passed over.
+    pub fn skipped(&self) -> u64 {
+        self.survey.skipped
+    }
+
     /// Whether `max_examples` left text out.
     pub fn is_cut_short(&self) -> bool {
         self.survey.is_cut_short
@@ -173,7 +189,9 @@ impl Corpus {
             ..
         } = self.recipe;
         match &self.text {
-            Text::Files(files) => Stream::Files(Box::new(Sentences::new(files))),
+            Text::Files { files, skip_bad } => {
+                Stream::Files(Box::new(Sentences::new(files, *skip_bad)))
+            }
             Text::Synthetic(words) => {
                 let seed = seed.named("text");
                 Stream::Synthetic(Box::new(synthetic::sentences(
@@ -230,8 +248,9 @@ impl Corpus {
             }
             _ => {
                 survey.fingerprint = fingerprint.finish();
-                if let Stream::Files(sentences) = stream {
-                    survey.warnings = sentences.warnings;
+                if let Stream::Files(mut sentences) = stream {
+                    sentences.close_file()?;
+                    (survey.warnings, survey.skipped) = (sentences.warnings, sentences.skipped);
                 }
                 return Ok(survey);
             }
@@ -241,8 +260,8 @@ impl Corpus {
 
     fn fault(&self, cause: &str) -> Error {
         match &self.text {
-            Text::Files(files) if files.len() == 1 => Error::input(&files[0], cause),
-            Text::Files(files) => {
+            Text::Files { files, .. } if files.len() == 1 => Error::input(&files[0], cause),
+            Text::Files { files, .. } => {
                 Error::usage(format!("in the {} files of --data, {cause}", files.len()))
             }
             Text::Synthetic(_) => Error::internal(cause),

@@ -1,6 +1,7 @@
 //! Text files as a stream of sentences, each with the number of its document.
 
 use crate::{
+    bad_rows::BadRows,
     table::{self, plain_name},
     text::{GIB, Lines, is_blank},
 };
@@ -18,6 +19,11 @@ pub(super) struct Sentences<'a> {
     files: std::slice::Iter<'a, PathBuf>,
     lines: Option<Lines>,
     cutter: Cutter,
+    skip_bad: bool,
+    /// Of the open file, with the count of its objects that were read.
+    bad_rows: BadRows,
+    objects: usize,
+    pub skipped: u64,
     pub warnings: Vec<Warning>,
 }
 
@@ -47,11 +53,15 @@ struct Cutter {
 }
 
 impl<'a> Sentences<'a> {
-    pub fn new(files: &'a [PathBuf]) -> Self {
+    pub fn new(files: &'a [PathBuf], skip_bad: bool) -> Self {
         Self {
             files: files.iter(),
             lines: None,
             cutter: Cutter::default(),
+            skip_bad,
+            bad_rows: BadRows::new(skip_bad),
+            objects: 0,
+            skipped: 0,
             warnings: Vec::new(),
         }
     }
@@ -67,6 +77,19 @@ impl<'a> Sentences<'a> {
         Ok(text.map(|text| Sentence { document, text }))
     }
 
+    /// Notes what there is to say of the open file, as far as it was read.
+    pub fn close_file(&mut self) -> Result<()> {
+        let Some(lines) = self.lines.take() else {
+            return Ok(());
+        };
+        let bad_rows = std::mem::replace(&mut self.bad_rows, BadRows::new(self.skip_bad));
+        let skipped = bad_rows.conclude(lines.path(), std::mem::take(&mut self.objects))?;
+        self.warnings
+            .extend(lines.warning().into_iter().chain(skipped));
+        self.skipped += bad_rows.count;
+        Ok(())
+    }
+
     /// False after the last file.
     fn read_line(&mut self) -> Result<bool> {
         let Some(lines) = &mut self.lines else {
@@ -79,8 +102,7 @@ impl<'a> Sentences<'a> {
             return Ok(self.lines.is_some());
         };
         let Some(line) = lines.next_line_or_blank()? else {
-            self.warnings.extend(lines.warning());
-            self.lines = None;
+            self.close_file()?;
             return Ok(true);
         };
         let cutter = &mut self.cutter;
@@ -92,7 +114,10 @@ impl<'a> Sentences<'a> {
                 .is_json
                 .get_or_insert_with(|| table::is_json(line.text))
         {
-            cutter.take_object(line.text).map_err(|it| line.error(it))?;
+            match cutter.take_object(line.text) {
+                Ok(()) => self.objects += 1,
+                Err(cause) => self.bad_rows.meet(line.error(cause))?,
+            }
         } else {
             cutter.take_line(line.text.trim());
         }

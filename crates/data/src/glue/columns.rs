@@ -1,6 +1,6 @@
 //! Which of a table's columns hold a task's texts and labels.
 
-use super::Task;
+use super::{Reading, Task};
 use crate::table::{Row, plain_name};
 
 const LABELS: [&str; 6] = [
@@ -23,7 +23,7 @@ pub(super) struct Columns {
 }
 
 impl Columns {
-    pub fn from_header(task: Task, header: &Row) -> Option<Self> {
+    pub fn from_header(task: Task, header: &Row, reading: &Reading) -> Option<Self> {
         let general = if task.texts.len() == 1 {
             SINGLE_TEXTS
         } else {
@@ -41,8 +41,14 @@ impl Columns {
         };
         let first = |names: &[&str]| names.iter().find_map(|name| column(header, name));
         Some(Self {
-            texts: all(&task.text_names()).or_else(|| others.find_map(all))?,
-            label: column(header, task.label.0).or_else(|| first(&LABELS)),
+            texts: match &reading.text_columns[..] {
+                [] => all(&task.text_names()).or_else(|| others.find_map(all))?,
+                named => all(&Vec::from_iter(named.iter().map(String::as_str)))?,
+            },
+            label: match &reading.label_column {
+                Some(named) => column(header, named),
+                None => column(header, task.label.0).or_else(|| first(&LABELS)),
+            },
             index: first(&["index", "id", "idx"]),
             width: header.len(),
             has_header: true,
@@ -83,7 +89,10 @@ impl Columns {
 }
 
 pub(super) fn column(header: &Row, name: &str) -> Option<usize> {
-    header
-        .iter()
-        .position(|cell| plain_name(cell) == plain_name(name))
+    let alike = || {
+        header
+            .iter()
+            .position(|cell| plain_name(cell) == plain_name(name))
+    };
+    header.iter().position(|cell| cell == name).or_else(alike)
 }

@@ -3,11 +3,13 @@
 mod columns;
 mod files;
 mod labels;
+mod own_task;
 mod read;
 mod synthetic;
 mod task;
 
 pub use files::Files;
+pub use read::Reading;
 pub use task::Task;
 
 use crate::{
@@ -39,7 +41,12 @@ pub struct Split {
 
 impl Split {
     pub fn read(task: Task, path: &Path) -> Result<Self> {
-        read::read(task, path)
+        Ok(Self::read_as(task, path, &Reading::default())?.0)
+    }
+
+    /// Also gives how many rows were left out.
+    pub fn read_as(task: Task, path: &Path, reading: &Reading) -> Result<(Self, u64)> {
+        read::read(task, path, reading)
     }
 
     pub fn labels(&self) -> Option<Vec<f32>> {
@@ -60,7 +67,7 @@ impl Split {
             let mut first = tokenizer.encode(&example.texts[0])?;
             let second = example.texts.get(1).map(|text| tokenizer.encode(text));
             let mut second = second.transpose()?;
-            let room = length - 1 - example.texts.len();
+            let room = length.saturating_sub(tokenizer.special_tokens(example.texts.len()));
             let cut = match &mut second {
                 Some(second) => shorten_pair(&mut first, second, room),
                 None => first.drain(room.min(first.len())..).count() > 0,

@@ -6,8 +6,9 @@ use super::{
     labels::{self, Label},
 };
 use crate::{
+    bad_rows::BadRows,
     packed,
-    split_files::split_and_ending,
+    split_files::{self, split_and_ending},
     table::{Quotes, Row, Separator, Table, plain_name},
     text::{GIB, file_name, quoted},
 };
@@ -23,45 +24,129 @@ const WAYS: [(Separator, Quotes); 3] = [
     (Separator::Semicolon, Quotes::Doubled),
 ];
 
-pub(super) fn read(task: Task, path: &Path) -> Result<Split> {
-    let path = &packed::single_file(path)?;
-    let mut table = Table::open(path, FILE_LIMIT)?;
-    let head = table.head(WAYS);
-    let Some(top) = head.first() else {
-        return Err(Error::input(path, "the file is empty; fetch it again"));
-    };
-    let (columns, first) = find_columns(task, &head).map_err(|it| table.error(top.number, it))?;
-    if let Some(other) = columns.better_task(first).filter(|_| columns.has_header) {
-        let cause =
-            format!("these are the columns of {other}, not of {task}; say which with --task");
-        return Err(table.error(first.number, cause));
-    }
-    // `transformers` and the published models take QQP's official files with their CSV quotes.
-    let is_official = !columns.has_header || column(first, "qid1").is_some();
-    table.begin_with_any_quotes(first, columns.has_header, task.name == "QQP" && is_official)?;
+/// What a user says about a table.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Reading {
+    /// None for the task's usual names.
+    pub text_columns: Vec<String>,
+    pub label_column: Option<String>,
+    pub skip_bad: bool,
+}
 
+/// A table at its first row.
+pub(super) struct Opened {
+    pub table: Table,
+    pub columns: Columns,
+    /// The header, or else the first row.
+    first: Row,
+    has_title: bool,
+}
+
+impl Opened {
+    pub fn new(task: Task, path: &Path, reading: &Reading) -> Result<Self> {
+        let mut table = Table::open(path, FILE_LIMIT)?;
+        table.bad_rows = Some(BadRows::new(reading.skip_bad));
+        let head = table.head(WAYS);
+        let Some(top) = head.first() else {
+            return Err(Error::input(path, "the file is empty; fetch it again"));
+        };
+        let found = find_columns(task, &head, reading);
+        let (columns, first) = found.map_err(|it| table.error(top.number, it))?;
+        let is_guessed = columns.has_header && reading.text_columns.is_empty();
+        if let Some(other) = columns.better_task(first).filter(|_| is_guessed) {
+            let cause = format!(
+                "these are the columns of {other}, not of {task}; say which with --task, or name \
+                 them with --text-column"
+            );
+            return Err(table.error(first.number, cause));
+        }
+        if let (Some(name), None) = (&reading.label_column, columns.label)
+            && !split_and_ending(path).0.contains("test")
+        {
+            let (name, names) = (quoted(name), listed(first));
+            let cause = format!("there is no column {name} among {names}; check --label-column");
+            return Err(table.error(first.number, cause));
+        }
+        if columns
+            .label
+            .is_some_and(|label| columns.texts.contains(&label))
+        {
+            let cause =
+                "the labels' column is also a text's; check --text-column and --label-column";
+            return Err(table.error(first.number, cause));
+        }
+        // `transformers` and the published models take QQP's official files with their CSV quotes.
+        let is_official = !columns.has_header || column(first, "qid1").is_some();
+        table.begin_with_any_quotes(
+            first,
+            columns.has_header,
+            task.name == "QQP" && is_official,
+        )?;
+        Ok(Self {
+            table,
+            columns,
+            first: first.clone(),
+            has_title: first.number > top.number,
+        })
+    }
+}
+
+/// A split, from its file or its shards, and how many rows were left out.
+pub(super) fn read(task: Task, path: &Path, reading: &Reading) -> Result<(Split, u64)> {
+    let path = &packed::single_file(path)?;
+    let shards = split_files::shards(path)?;
+    let (mut whole, mut left_out) = read_file(task, &shards[0], reading, 0)?;
+    for shard in &shards[1..] {
+        let (part, more) = read_file(task, shard, reading, whole.examples.len())?;
+        if part.examples[0].label.is_some() != whole.examples[0].label.is_some() {
+            let cause = "only some shards of this split have labels; export it again";
+            return Err(Error::input(shard, cause));
+        }
+        whole.examples.extend(part.examples);
+        whole.warnings.extend(part.warnings);
+        left_out += more;
+    }
+    Ok((whole, left_out))
+}
+
+fn read_file(task: Task, path: &Path, reading: &Reading, earlier: usize) -> Result<(Split, u64)> {
+    let Opened {
+        mut table,
+        columns,
+        first,
+        has_title,
+    } = Opened::new(task, path, reading)?;
+    let first = &first;
     let mut found = Found {
         may_be_labels: Vec::from_iter(columns.others().filter(|_| columns.label.is_none())),
+        earlier,
         ..Found::default()
     };
     let mut row = Row::default();
     while table.read(&mut row)? {
-        let added = found.add(task, &columns, &row);
-        added.map_err(|cause| table.error(row.number, cause))?;
+        if let Err(cause) = found.add(task, &columns, &row) {
+            table.reject(row.number, cause)?;
+        }
     }
+    let bad_rows = table.bad_rows.take().unwrap_or_default();
+    let (mut left_out, skipped) = (
+        bad_rows.count,
+        bad_rows.conclude(path, found.examples.len())?,
+    );
     if found.examples.is_empty() {
         let cause = "there are no examples below the header; fetch the file again";
         return Err(Error::input(path, cause));
     }
 
-    let mut warnings = Vec::from_iter(table.warning());
+    let mut warnings = Vec::from_iter(table.warning().into_iter().chain(skipped));
     let mut warn = |message: String, remedy: &str| {
         warnings.push(Warning::new(
             format!("{}: {message}", file_name(path)),
             remedy,
         ));
     };
-    if first.number > top.number {
+    if has_title {
         let message = format!("the text above line {} was taken for a title", first.number);
         warn(
             message,
@@ -91,7 +176,10 @@ pub(super) fn read(task: Task, path: &Path) -> Result<Split> {
             "the column {} is not read, so there is no score",
             quoted(first.get(at))
         );
-        warn(message, "if it holds the labels, call it `label`");
+        warn(
+            message,
+            "if it holds the labels, call it `label` or give --label-column",
+        );
     }
     // Hugging Face's exports of GLUE have `idx`.
     if found.has_numbered && column(first, "idx").is_none() {
@@ -107,24 +195,49 @@ pub(super) fn read(task: Task, path: &Path) -> Result<Split> {
         .filter(|_| found.withheld.len() < found.examples.len())
     {
         // Where there are two classes, -1 may well be one of them.
-        if task.outputs() < 3 {
+        if task.outputs() < 3 && !task.is_own() {
             return Err(table.error(*line, labels::unknown(task, text)));
         }
         let count = found.withheld.len();
         let message =
             format!("examples without a label, left out: {count}, the first on line {line}");
         warn(message, "label or remove them");
+        left_out += count as u64;
         found.examples.retain(|example| example.label.is_some());
     }
-    Ok(Split {
+    let split = Split {
         name: split_and_ending(path).0,
         examples: found.examples,
         warnings,
-    })
+    };
+    Ok((split, left_out))
+}
+
+fn listed(row: &Row) -> String {
+    Vec::from_iter(row.iter().take(20).map(quoted)).join(", ")
 }
 
 /// The columns, and their header or else the first row.
-fn find_columns(task: Task, head: &[Row]) -> Result<(Columns, &Row), String> {
+fn find_columns<'a>(
+    task: Task,
+    head: &'a [Row],
+    reading: &Reading,
+) -> Result<(Columns, &'a Row), String> {
+    let top = &head[0];
+    let cuts_of_top = head.iter().filter(|row| row.number == top.number);
+    let names = listed(cuts_of_top.max_by_key(|row| row.len()).unwrap_or(top));
+    let as_header = |row: &'a Row| Some((Columns::from_header(task, row, reading)?, row));
+    if task.is_own() || !reading.text_columns.is_empty() || reading.label_column.is_some() {
+        let labelled = head
+            .iter()
+            .filter_map(as_header)
+            .find(|it| it.0.label.is_some());
+        return labelled
+            .or_else(|| head.iter().find_map(as_header))
+            .ok_or_else(|| {
+                format!("the header has {names}; give --text-column the name of each text's column")
+            });
+    }
     let as_row = |row: &Row| {
         let columns = Columns::by_position(task, row);
         Found::default().add(task, &columns, row).map(|()| columns)
@@ -133,23 +246,22 @@ fn find_columns(task: Task, head: &[Row]) -> Result<(Columns, &Row), String> {
     let is_row =
         |row: &Row| row.separator == Separator::Tab && row.len() > 1 && as_row(row).is_ok();
     let mut above_rows = head.iter().take_while(|row| !is_row(row));
-    if let Some(found) = above_rows.find_map(|row| Some((Columns::from_header(task, row)?, row))) {
+    if let Some(found) = above_rows.find_map(as_header) {
         return Ok(found);
     }
-    let top = &head[0];
     let wanted = format!(
         "a header must name {} and {}",
         task.text_names().join(", "),
         task.label.0
     );
     if top.separator == Separator::Tab && top.len() > 1 {
-        return as_row(top)
-            .map(|it| (it, top))
-            .map_err(|cause| format!("{cause} ({wanted})"));
+        return as_row(top).map(|it| (it, top)).map_err(|cause| {
+            format!("{cause} ({wanted}, unless --text-column and --label-column name others)")
+        });
     }
-    let names = quoted(&Vec::from_iter(top.iter()).join(", "));
     Err(format!(
-        "found {names}, and for {task} {wanted}; name the columns so, or check --task"
+        "found {names}, and for {task} {wanted}; check --task, or name the columns with \
+         --text-column and --label-column"
     ))
 }
 
@@ -157,6 +269,8 @@ fn find_columns(task: Task, head: &[Row]) -> Result<(Columns, &Row), String> {
 #[derive(Default)]
 struct Found {
     examples: Vec<Example>,
+    /// The examples of earlier shards.
+    earlier: usize,
     /// By line.
     empty_texts: Vec<u64>,
     merged_rows: Vec<u64>,
@@ -218,7 +332,7 @@ impl Found {
         if (row.iter()).any(|cell| cell.contains('\n') && cell.contains('\t')) {
             self.merged_rows.push(row.number);
         }
-        let place = self.examples.len();
+        let place = self.earlier + self.examples.len();
         let index = columns
             .index
             .map_or_else(|| place.to_string(), |at| row.get(at).into());

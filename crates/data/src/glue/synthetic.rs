@@ -22,7 +22,7 @@ impl Split {
         let words = tokenizer.whole_words(WORDS)?;
         let (telltales, others) = words.split_at(3 * TELLTALES_OF_A_CLASS);
         let parts = task.texts.len();
-        let most = (length.saturating_sub(1 + parts) / parts).max(1);
+        let most = (length.saturating_sub(tokenizer.special_tokens(parts)) / parts).max(1);
         let example = |index: usize| {
             let mut generator = seed.named(name).at(index as u64).generator();
             let class = generator.random_range(0..task.outputs());

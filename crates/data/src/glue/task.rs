@@ -130,6 +130,11 @@ impl Task {
         self.texts.iter().map(|&(name, _)| name).collect()
     }
 
+    /// How many texts an example has.
+    pub fn texts(self) -> usize {
+        self.texts.len()
+    }
+
     /// How many logits a model gives for each example.
     pub fn outputs(self) -> usize {
         self.classes.len().max(1)
@@ -164,20 +169,27 @@ impl Task {
 
     /// One example's logits as a submission spells the prediction.
     pub(super) fn prediction(self, logits: &[f32]) -> String {
-        if self.is_regression() {
+        if self.is_regression() && self.is_own() {
+            logits[0].to_string()
+        } else if self.is_regression() {
             format!("{:.3}", logits[0].clamp(0.0, Self::TOP_SCORE))
         } else {
             self.classes[likeliest(logits)].to_owned()
         }
     }
 
-    /// For each class, which of a model's outputs stands for it, if the model names them all.
+    /// For each class, which of a model's outputs stands for it, if the model names them all,
+    /// or all but one.
     ///
     /// Published MNLI models disagree on that order.
     pub fn order_of(self, model_labels: &[String]) -> Option<Vec<usize>> {
         let output =
             |class| (model_labels.iter()).position(|name| self.class_named(name) == Some(class));
-        let order: Option<Vec<usize>> = (0..self.classes.len()).map(output).collect();
+        let named = Vec::from_iter((0..self.classes.len()).map(output));
+        let mut unnamed = (0..model_labels.len()).filter(|&output| !named.contains(&Some(output)));
+        let mut spare = unnamed.next();
+        let order: Option<Vec<usize>> =
+            named.iter().map(|it| it.or_else(|| spare.take())).collect();
         order.filter(|order| order.len() == model_labels.len() && !order.is_empty())
     }
 }

@@ -5,11 +5,18 @@ use super::{
     network::{self, Fault, Kind, header},
 };
 use burnmark_core::{Error, ErrorKind};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use std::fmt::Display;
 use ureq::{
     Body,
     http::{Method, Response},
 };
+
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'/')
+    .remove(b'.')
+    .remove(b'-')
+    .remove(b'_');
 
 /// One version of a file on the hub.
 pub(super) struct Remote {
@@ -19,8 +26,15 @@ pub(super) struct Remote {
     pub url: String,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Holds {
+    Model,
+    Data,
+}
+
 pub(super) struct Client<'a> {
     pub settings: &'a Settings,
+    pub holds: Holds,
     pub id: &'a str,
     pub file: &'a str,
 }
@@ -49,7 +63,7 @@ impl Client<'_> {
                 404 => Err(Kind::Unconfirmed.because(format!("the hub answered {status}"))),
                 401 | 403 => Err(Kind::Lasting.because(format!(
                     "the hub answered {status}, and no folder has that name; check the \
-                     spelling, and set HF_TOKEN if the model is private or gated"
+                     spelling, and set HF_TOKEN if it is private or gated"
                 ))),
                 _ => Err(Fault::of_status(&response)),
             }
@@ -74,7 +88,12 @@ impl Client<'_> {
 
     fn url(&self, revision: &str) -> String {
         let endpoint = &self.settings.endpoint;
-        format!("{endpoint}/{}/resolve/{revision}/{}", self.id, self.file)
+        let section = match self.holds {
+            Holds::Model => "",
+            Holds::Data => "/datasets",
+        };
+        let file = utf8_percent_encode(self.file, ESCAPED);
+        format!("{endpoint}{section}/{}/resolve/{revision}/{file}", self.id)
     }
 
     pub fn failure(&self, cause: impl Display) -> Error {

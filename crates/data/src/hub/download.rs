@@ -66,7 +66,7 @@ impl Client<'_> {
                         furthest = progress.position();
                         Err(Kind::Advanced.because(fault.cause))
                     }
-                    // The hub has just answered, so there is a network.
+                    // A server that restarts refuses connections for a moment.
                     Err(Stop::Network(fault)) if fault.kind == Kind::Unreachable => {
                         Err(Kind::Passing.because(fault.cause))
                     }
@@ -86,7 +86,8 @@ impl Client<'_> {
             file.set_len(0).map_err(unwritable)?;
         }
         Err(self.failure(format!(
-            "{PASSES} downloads did not have the announced {wrong}; check HF_ENDPOINT and any proxy"
+            "{PASSES} downloads did not have the announced {wrong}; check {}",
+            network::suspects(self.settings, &remote.url)
         )))
     }
 

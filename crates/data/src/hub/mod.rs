@@ -1,18 +1,21 @@
-//! A model's files, from a folder or from the Hugging Face hub.
+//! A model's files, from a folder or from the Hugging Face hub, and the hub's data sets.
 //!
 //! The cache has `huggingface_hub`'s layout, so either finds what the other downloaded. A cached
 //! model stays at its commit and needs no network, which keeps repeated runs comparable.
 
 mod client;
+mod data_files;
+mod data_set;
 mod download;
 mod network;
 mod settings;
 
+pub use data_set::data_set;
 pub use settings::Settings;
 
 use crate::text::file_name;
 use burnmark_core::{Error, Result, files};
-use client::{Client, is_hash};
+use client::{Client, Holds, Remote, is_hash};
 use network::Kind;
 use std::{
     fs::{self, File},
@@ -33,8 +36,7 @@ enum Place {
 impl Source {
     /// The folder `name` if there is one, else the hub's model with that id. Downloads nothing.
     pub fn find(name: &str) -> Result<Self> {
-        let settings = Settings::from_variables(|name| std::env::var(name).ok());
-        Self::find_with(name, settings)
+        Self::find_with(name, Settings::from_environment())
     }
 
     pub fn find_with(name: &str, settings: Settings) -> Result<Self> {
@@ -46,16 +48,16 @@ impl Source {
             let cause = "this is a file; name the model's folder";
             return Err(Error::input(path, cause));
         }
-        let is_part = |part: &str| {
-            let allowed = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
-            part.starts_with(|c: char| c.is_ascii_alphanumeric()) && part.chars().all(allowed)
-        };
-        if name.split('/').count() > 2 || !name.split('/').all(is_part) {
+        if name.split('/').count() > 2 || !name.split('/').all(is_id_part) {
             let cause = "no such folder, and not a Hugging Face id, which looks like owner/model";
             return Err(Error::input(path, cause));
         }
         let id = name.to_owned();
-        Ok(Self(Place::Hub(Repository { id, settings })))
+        Ok(Self(Place::Hub(Repository {
+            id,
+            holds: Holds::Model,
+            settings,
+        })))
     }
 
     /// The id, or the folder's own name: what a record may hold.
@@ -95,7 +97,7 @@ impl Source {
 
     /// The error for a file that the model should have had.
     pub(crate) fn lacks(&self, name: &str) -> Error {
-        let remedy = "use a model that `save_pretrained` wrote, with safetensors weights";
+        let remedy = "use a model that `save_pretrained` wrote";
         match &self.0 {
             Place::Folder(folder) => Error::input(folder, format!("it has no {name}; {remedy}")),
             Place::Hub(repository) => repository.client(name).failure(match () {
@@ -110,9 +112,39 @@ impl Source {
     }
 }
 
+fn is_id_part(part: &str) -> bool {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+    part.starts_with(|c: char| c.is_ascii_alphanumeric()) && part.chars().all(allowed)
+}
+
+/// Leaves at `path` the file of `owner` that has this address, size and SHA-256, or none.
+pub(crate) fn download_published(
+    owner: &str,
+    (url, size, sha256): (&str, u64, &str),
+    path: &Path,
+) -> Result<()> {
+    let remote = Remote {
+        commit: String::new(),
+        etag: sha256.into(),
+        size: Some(size),
+        url: url.into(),
+    };
+    if remote.is_content_of(path).unwrap_or(false) {
+        return Ok(());
+    }
+    let client = Client {
+        settings: &Settings::from_environment(),
+        holds: Holds::Data,
+        id: owner,
+        file: url,
+    };
+    client.download(&remote, path)
+}
+
 #[derive(Clone)]
 struct Repository {
     id: String,
+    holds: Holds,
     settings: Settings,
 }
 
@@ -120,13 +152,18 @@ impl Repository {
     fn client<'a>(&'a self, file: &'a str) -> Client<'a> {
         Client {
             settings: &self.settings,
+            holds: self.holds,
             id: &self.id,
             file,
         }
     }
 
     fn folder_name(&self) -> String {
-        format!("models--{}", self.id.replace('/', "--"))
+        let section = match self.holds {
+            Holds::Model => "models",
+            Holds::Data => "datasets",
+        };
+        format!("{section}--{}", self.id.replace('/', "--"))
     }
 
     fn path(&self, parts: &[&str]) -> PathBuf {
@@ -142,7 +179,16 @@ impl Repository {
     }
 
     fn file(&self, name: &str, is_needed: bool) -> Result<Option<PathBuf>> {
-        let commit = self.commit();
+        self.file_at(self.commit(), name, is_needed)
+    }
+
+    /// Without a commit, the newest.
+    fn file_at(
+        &self,
+        commit: Option<String>,
+        name: &str,
+        is_needed: bool,
+    ) -> Result<Option<PathBuf>> {
         let in_cache = |folder| Some(self.path(&[folder, commit.as_ref()?, name]));
         if let Some(cached) = in_cache("snapshots").filter(|path| path.is_file()) {
             return Ok(Some(cached));
@@ -179,7 +225,7 @@ impl Repository {
         let path = self.path(&["snapshots", &remote.commit, name]);
         create_parent(&path)?;
         if !path.is_file() {
-            link(&blob, &path).map_err(|cause| Error::output(&path, cause))?;
+            link(&blob, &path, name).map_err(|cause| Error::output(&path, cause))?;
         }
         if self.commit().is_none() {
             let reference = self.path(&["refs", "main"]);
@@ -201,9 +247,10 @@ fn create_parent(path: &Path) -> Result<()> {
 }
 
 /// Points a snapshot's file at its blob, or moves the blob there on a disk without links.
-fn link(blob: &Path, path: &Path) -> io::Result<()> {
+fn link(blob: &Path, path: &Path, name: &str) -> io::Result<()> {
     // A link whose blob was deleted may be in the way.
     fs::remove_file(path).ok();
-    let relative = Path::new("../../blobs").join(file_name(blob));
+    let up = "../".repeat(1 + name.split('/').count());
+    let relative = Path::new(&up).join("blobs").join(file_name(blob));
     std::os::unix::fs::symlink(relative, path).or_else(|_| fs::rename(blob, path))
 }

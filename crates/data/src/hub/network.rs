@@ -51,7 +51,10 @@ impl Fault {
             (404 | 408 | 429 | 500.., _) => Kind::Passing,
             _ => Kind::Lasting,
         };
-        kind.because(format!("the hub answered {}; try later", response.status()))
+        kind.because(format!(
+            "the server answered {}; try later",
+            response.status()
+        ))
     }
 }
 
@@ -95,6 +98,7 @@ pub(super) fn request(
     start: u64,
     is_answer: impl Fn(&Response<Body>) -> bool,
 ) -> Result<Response<Body>, Fault> {
+    let remedy = suspects(settings, url);
     let mut url = url.to_owned();
     for _ in 0..MAX_REDIRECTS {
         let mut request = Request::builder().method(&method).uri(&url);
@@ -107,7 +111,7 @@ pub(super) fn request(
         }
         let request = request.body(()).map_err(ureq::Error::from);
         let response = request.and_then(|request| agent(settings, &url)?.run(request));
-        let response = response.map_err(|cause| unanswered(&url, &cause))?;
+        let response = response.map_err(|cause| unanswered(&url, &cause, remedy))?;
         let goes_on = response.status().is_redirection() && !is_answer(&response);
         url = match header(&response, "location").filter(|_| goes_on) {
             Some(path) if path.starts_with('/') => format!("{}{path}", origin(&url)),
@@ -115,7 +119,15 @@ pub(super) fn request(
             None => return Ok(response),
         };
     }
-    Err(Kind::Lasting.because("the hub redirects in a circle; check HF_ENDPOINT"))
+    Err(Kind::Lasting.because(format!("the server redirects in a circle; check {remedy}")))
+}
+
+/// What a user can check when a request for `url` goes wrong.
+pub(super) fn suspects(settings: &Settings, url: &str) -> &'static str {
+    match origin(url) == origin(&settings.endpoint) {
+        true => "HF_ENDPOINT and any proxy",
+        false => "any proxy",
+    }
 }
 
 pub(super) fn header<'a>(response: &'a Response<Body>, name: &str) -> Option<&'a str> {
@@ -165,7 +177,7 @@ fn proxy(settings: &Settings, url: &str) -> Result<Option<Proxy>, ureq::Error> {
         .map(Some)
 }
 
-fn unanswered(url: &str, cause: &ureq::Error) -> Fault {
+fn unanswered(url: &str, cause: &ureq::Error, suspects: &str) -> Fault {
     use io::ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, TimedOut, UnexpectedEof};
     let kind = match cause {
         ureq::Error::Timeout(Timeout::Resolve | Timeout::Connect) => Kind::Unreachable,
@@ -179,8 +191,7 @@ fn unanswered(url: &str, cause: &ureq::Error) -> Fault {
         _ => Kind::Unreachable,
     };
     kind.because(format!(
-        "{} cannot be reached ({cause}); check the network, any proxy and HF_ENDPOINT, \
-         or name a folder that holds the model",
+        "{} cannot be reached ({cause}); check the network, and {suspects}",
         origin(url)
     ))
 }

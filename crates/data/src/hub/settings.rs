@@ -18,6 +18,10 @@ pub struct Settings {
 }
 
 impl Settings {
+    pub(crate) fn from_environment() -> Self {
+        Self::from_variables(|name| std::env::var(name).ok())
+    }
+
     /// Reads the `HF_*` and `*_PROXY` variables through `lookup`.
     pub fn from_variables(lookup: impl Fn(&str) -> Option<String>) -> Self {
         let variable = |name: &str| lookup(name).filter(|value| !value.trim().is_empty());

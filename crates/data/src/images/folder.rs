@@ -3,11 +3,10 @@
 use super::{
     ImageData, ImageSet, classes,
     entries::{entries, has_image_extension, is_hidden, is_image, is_named},
-    label_file, model_classes,
+    exports, label_file, model_classes,
     set::{Content, Example, listing},
     splits::{self, HELD_OUT, IsClass, Splits, TRAINING},
 };
-use crate::packed;
 use burnmark_core::{Error, Result, record::Warning};
 use std::{
     collections::{BTreeMap, HashMap},
@@ -44,7 +43,7 @@ impl ImageData {
         classes_file: Option<&Path>,
         scored_config: Option<&Path>,
     ) -> Result<Self> {
-        let folder = &packed::unpacked(folder)?;
+        let folder = &exports::as_folders(&crate::local_path(folder)?)?;
         let is_listed = |path: &Path| {
             let name = class_name(path);
             let names = classes_file.and_then(|file| classes::read(file, |it| it == name).ok());
@@ -103,7 +102,7 @@ impl ImageData {
 
     /// Lists the images under `folder`, or under its `train`, as one class, however they lie.
     pub fn open_unlabelled(folder: &Path) -> Result<Self> {
-        let folder = &packed::unpacked(folder)?;
+        let folder = &exports::as_folders(&crate::local_path(folder)?)?;
         let mut lister = Lister::new(folder);
         let training = Splits::in_folder(folder)?
             .training

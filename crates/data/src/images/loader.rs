@@ -319,7 +319,12 @@ impl Worker {
             .map_err(|cause| Error::input(&set.path(example), cause))?;
         timed("transform", &mut cost.transform, || {
             let preprocessing = &self.options.preprocessing;
-            let place = preprocessing.place(task.view, task.example, image.width, image.height);
+            let place = preprocessing.place_in(
+                self.set.framing,
+                task.view,
+                task.example,
+                [image.width, image.height],
+            );
             self.transformer.transform(image, place, task.part.values());
         });
         Ok(())

@@ -4,6 +4,7 @@
 mod classes;
 mod decode;
 mod entries;
+mod exports;
 mod folder;
 mod label_file;
 mod loader;
@@ -19,4 +20,4 @@ pub use decode::{MAX_PIXELS, Rgb};
 pub use loader::{Cost, ImageBatch, Loader, LoaderOptions};
 pub use reference::reference_pixels;
 pub use set::{ImageData, ImageSet};
-pub use transform::{Filter, Placement, Preprocessing, View};
+pub use transform::{Filter, Framing, Placement, Preprocessing, View};

@@ -1,6 +1,6 @@
 //! Lists of labelled images, and the training and evaluation lists of a data set.
 
-use super::Rgb;
+use super::{Framing, Rgb};
 use crate::fingerprint::Fingerprint;
 use burnmark_core::{
     Error, Result,
@@ -38,13 +38,23 @@ pub(super) struct Example {
 pub struct ImageSet {
     examples: Arc<Vec<Example>>,
     skipped: Arc<Mutex<BTreeMap<usize, Error>>>,
+    pub(super) framing: Framing,
 }
 
 impl ImageSet {
     pub(super) fn new(examples: Vec<Example>) -> Self {
         Self {
             examples: Arc::new(examples),
-            skipped: Arc::default(),
+            ..Self::default()
+        }
+    }
+
+    /// The same images, which a loader's centre view takes in this way.
+    #[must_use]
+    pub fn framed(&self, framing: Framing) -> Self {
+        Self {
+            framing,
+            ..self.clone()
         }
     }
 

@@ -47,6 +47,20 @@ pub enum View {
     Augmented(Seed),
 }
 
+/// How [`View::Centre`] gets its square from an image.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Framing {
+    /// As torchvision and timm: the shorter side is resized, and an odd margin is halved to the
+    /// even pixel.
+    #[default]
+    Crop,
+    /// As transformers: the same, with an odd margin halved downwards.
+    FloorCrop,
+    /// Both sides are resized alike, whatever the image's shape.
+    Squash,
+}
+
 /// Where one example comes from in its image: `crop` is scaled to `scaled`, and the square at
 /// `corner` of that is kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -112,6 +126,16 @@ impl Preprocessing {
 
     /// The part of a `width` by `height` image that example `index` shows.
     pub fn place(&self, view: View, index: usize, width: u32, height: u32) -> Placement {
+        self.place_in(Framing::Crop, view, index, [width, height])
+    }
+
+    pub(super) fn place_in(
+        &self,
+        framing: Framing,
+        view: View,
+        index: usize,
+        [width, height]: [u32; 2],
+    ) -> Placement {
         match view {
             View::Augmented(seed) => {
                 let mut random = seed.at(index as u64).generator();
@@ -124,10 +148,14 @@ impl Preprocessing {
             }
             View::Centre => {
                 let shorter = u64::from(width.min(height));
-                let scaled = [width, height]
-                    .map(|side| (u64::from(side) * u64::from(self.resize) / shorter) as u32);
-                // Ties go to the even pixel, as Python's `round` has it.
-                let margin = |side| (f64::from(side - self.size) / 2.0).round_ties_even() as u32;
+                let scaled = [width, height].map(|side| match framing {
+                    Framing::Squash => self.resize,
+                    _ => (u64::from(side) * u64::from(self.resize) / shorter) as u32,
+                });
+                let margin = |side: u32| match framing {
+                    Framing::FloorCrop => (side - self.size) / 2,
+                    _ => (f64::from(side - self.size) / 2.0).round_ties_even() as u32,
+                };
                 Placement {
                     crop: [0, 0, width, height],
                     scaled,

@@ -5,7 +5,7 @@ use crate::{
     fingerprint::Fingerprint,
     text::{GIB, file_name, list_folder, quoted},
 };
-use burnmark_core::{Error, Result, files};
+use burnmark_core::{Error, Result, files, host};
 use indicatif::HumanBytes;
 use std::{
     fmt::Display,
@@ -28,54 +28,80 @@ pub fn unpacked(path: &Path) -> Result<PathBuf> {
     let Some(format) = format_of(path) else {
         return Ok(path.to_owned());
     };
-    let unreadable = |cause| Error::input(path, cause);
-    let metadata = path.metadata().map_err(unreadable)?;
-    let mut place = Fingerprint::new();
-    place.bytes(
-        path.canonicalize()
-            .map_err(unreadable)?
-            .as_os_str()
-            .as_encoded_bytes(),
-    );
-    let caches = std::env::var_os("XDG_CACHE_HOME").filter(|it| !it.is_empty());
-    let home = std::env::home_dir().unwrap_or_default();
-    let caches = caches.map_or(home.join(".cache"), PathBuf::from);
-    let own = caches.join("burnmark/unpacked").join(place.finish());
-    let version = format!(
-        "{}-{}-{}",
-        metadata.len(),
-        metadata.ctime(),
-        metadata.ctime_nsec()
-    );
     let name = file_name(path);
-    let stem = name
-        .split('.')
-        .find(|part| !part.is_empty())
-        .unwrap_or("data");
-    let folder = own.join(&version).join(stem);
+    let stem = name.split('.').find(|part| !part.is_empty());
+    let folder = unpacked_once(path, &[path.into()], stem.unwrap_or("data"), |folder| {
+        unpack_as(format, path, folder)
+    })?;
+    without_wrapping(folder)
+}
 
-    // Several ranks open the same archive at once.
-    let _lock = crate::lock::exclusive(&own.with_extension("lock"))?;
-    if !folder.is_dir() {
-        // What is there is of an earlier archive at this path, or of a run that was killed.
-        fs::remove_dir_all(&own).ok();
-        eprintln!("unpacking {name} into {}", own.display());
-        let partial = own.join("partial");
-        let limit = (GROWTH_LIMIT * metadata.len()).max(GIB);
-        let mut unpacker = Unpacker {
-            archive: path,
-            folder: partial.join(stem),
-            limit,
-            written: 0,
-        };
-        files::create_folder(&unpacker.folder)?;
-        format(&mut unpacker).inspect_err(|_| drop(fs::remove_dir_all(&own)))?;
-        fs::rename(partial, own.join(version)).map_err(|cause| Error::output(&own, cause))?;
-    }
+/// Puts what `archive` holds into `folder`. False if it is no archive.
+pub(crate) fn unpack_into(archive: &Path, folder: &Path) -> Result<bool> {
+    let outcome = format_of(archive).map(|format| unpack_as(format, archive, folder));
+    Ok(outcome.transpose()?.is_some())
+}
+
+/// The only entry of `folder`, or else the folder.
+pub(crate) fn without_wrapping(folder: PathBuf) -> Result<PathBuf> {
     Ok(match &list_folder(&folder)?[..] {
         [only] => only.clone(),
         _ => folder,
     })
+}
+
+fn unpack_as(format: Format, archive: &Path, folder: &Path) -> Result<()> {
+    let size = archive
+        .metadata()
+        .map_err(|it| Error::input(archive, it))?
+        .len();
+    format(&mut Unpacker {
+        archive,
+        folder: folder.into(),
+        limit: unpacked_limit(size),
+        written: 0,
+    })
+}
+
+pub(crate) fn unpacked_limit(packed_bytes: u64) -> u64 {
+    (GROWTH_LIMIT * packed_bytes).max(GIB)
+}
+
+/// A folder called `name` in the user's cache, which `fill` fills again whenever one of the
+/// `sources` at `place` has changed.
+pub(crate) fn unpacked_once(
+    place: &Path,
+    sources: &[PathBuf],
+    name: &str,
+    fill: impl FnOnce(&Path) -> Result<()>,
+) -> Result<PathBuf> {
+    let (mut key, mut version) = (Fingerprint::new(), Fingerprint::new());
+    let absolute = place.canonicalize().map_err(|it| Error::input(place, it))?;
+    key.bytes(absolute.as_os_str().as_encoded_bytes());
+    for source in sources {
+        let file = source.metadata().map_err(|it| Error::input(source, it))?;
+        version.text(&format!(
+            "{}-{}-{}",
+            file.len(),
+            file.ctime(),
+            file.ctime_nsec()
+        ));
+    }
+    let own = host::cache_folder().join("unpacked").join(key.finish());
+    let whole = own.join(version.finish());
+
+    // Several ranks open the same archive at once.
+    let _lock = crate::lock::exclusive(&own.with_extension("lock"))?;
+    if !whole.join(name).is_dir() {
+        // What is there is of an earlier archive at this path, or of a run that was killed.
+        fs::remove_dir_all(&own).ok();
+        eprintln!("unpacking {} into {}", file_name(place), own.display());
+        let partial = own.join("partial");
+        files::create_folder(&partial.join(name))?;
+        fill(&partial.join(name)).inspect_err(|_| drop(fs::remove_dir_all(&own)))?;
+        fs::rename(partial, &whole).map_err(|cause| Error::output(&own, cause))?;
+    }
+    Ok(whole.join(name))
 }
 
 fn format_of(path: &Path) -> Option<Format> {

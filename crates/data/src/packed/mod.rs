@@ -4,6 +4,8 @@ mod archive;
 mod parquet;
 
 pub use archive::unpacked;
+pub(crate) use archive::{unpack_into, unpacked_limit, unpacked_once, without_wrapping};
+pub(crate) use parquet::Rows;
 
 use burnmark_core::{Error, Result};
 use flate2::read::MultiGzDecoder;

@@ -3,7 +3,7 @@
 use parquet::{
     basic::Compression::{GZIP, SNAPPY, UNCOMPRESSED},
     file::reader::{FileReader, SerializedFileReader},
-    record::reader::RowIter,
+    record::{Row, reader::RowIter},
 };
 use serde_json::Value;
 use std::{
@@ -12,14 +12,14 @@ use std::{
     panic::{self, AssertUnwindSafe},
 };
 
-pub(super) struct JsonLines {
+/// A parquet file's rows.
+pub(crate) struct Rows {
     rows: RowIter<'static>,
     /// Hugging Face's description of each column.
     features: Value,
-    line: Cursor<String>,
 }
 
-impl JsonLines {
+impl Rows {
     pub fn new(file: File) -> io::Result<Self> {
         let reader = guarded(|| SerializedFileReader::new(file))?;
         let metadata = reader.metadata();
@@ -42,6 +42,30 @@ impl JsonLines {
         Ok(Self {
             features: note.unwrap_or_default()["info"]["features"].clone(),
             rows: RowIter::from_file_into(Box::new(reader)),
+        })
+    }
+
+    pub fn next_row(&mut self) -> io::Result<Option<Row>> {
+        guarded(|| self.rows.next().transpose())
+    }
+
+    /// The names of the classes that a column holds by number, where the file has them.
+    pub fn class_names(&self, column: &str) -> &[Value] {
+        self.features[column]["names"]
+            .as_array()
+            .map_or(&[], Vec::as_slice)
+    }
+}
+
+pub(super) struct JsonLines {
+    rows: Rows,
+    line: Cursor<String>,
+}
+
+impl JsonLines {
+    pub fn new(file: File) -> io::Result<Self> {
+        Ok(Self {
+            rows: Rows::new(file)?,
             line: Cursor::default(),
         })
     }
@@ -50,11 +74,13 @@ impl JsonLines {
 impl Read for JsonLines {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.line.position() == self.line.get_ref().len() as u64 {
-            let row = guarded(|| Ok(self.rows.next().transpose()?.map(|it| it.to_json_value())))?;
-            let Some(mut row) = row else { return Ok(0) };
+            let Some(row) = self.rows.next_row()? else {
+                return Ok(0);
+            };
+            let mut row = guarded(|| Ok(row.to_json_value()))?;
             // Classes are stored as numbers, whose order differs from one data set to the next.
             for (column, value) in row.as_object_mut().into_iter().flatten() {
-                let names = &self.features[column]["names"];
+                let names = self.rows.class_names(column);
                 if let Some(name) = value.as_u64().and_then(|class| names.get(class as usize)) {
                     *value = name.clone();
                 }

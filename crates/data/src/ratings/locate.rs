@@ -1,7 +1,8 @@
 //! Finding the ratings from the file or folder that the user named.
 
 use crate::{
-    packed::{self, inner_name},
+    packed::inner_name,
+    split_files::{self, DEV, split_and_ending},
     text::{file_name, folder_name, list_folder},
 };
 use burnmark_core::{Error, Result, record::Warning};
@@ -19,7 +20,7 @@ pub(super) enum Files {
 
 /// The set's files and its name.
 pub(super) fn locate(path: &Path) -> Result<(Files, String)> {
-    let path = &packed::unpacked(path)?;
+    let path = &crate::local_path(path)?;
     let file = if path.is_dir() {
         only_set_in(path)?
     } else {
@@ -30,7 +31,8 @@ pub(super) fn locate(path: &Path) -> Result<(Files, String)> {
     let by_folder = || folder_name(&file).unwrap_or_else(|| name.clone());
     let ending = PAPER_ENDINGS.iter().find(|end| lower_case.ends_with(*end));
     let Some(ending) = ending.filter(|_| file.exists()) else {
-        let standard = MOVIELENS_NAMES.contains(&inner_name(&file).as_str());
+        let standard = MOVIELENS_NAMES.contains(&inner_name(&file).as_str())
+            || inner_name(&file).contains("-of-");
         let set = if standard { by_folder() } else { name };
         return Ok((Files::One(file), set));
     };
@@ -54,15 +56,22 @@ pub(super) fn locate(path: &Path) -> Result<(Files, String)> {
     Ok((files, format!("{set} (NCF split)")))
 }
 
-/// Says so if `file` is the training part of a split by lists, whose test part is not used.
+/// Says so if `file` is the training part of a split whose other parts are not used.
 pub(super) fn unread_test_lists(file: &Path) -> Option<Warning> {
-    let has_test = inner_name(file) == ITEM_LISTS && file.with_file_name("test.txt").exists();
-    has_test.then(|| {
-        Warning::new(
-            "test.txt is not read: each user's last item in train.txt is held out instead",
-            "do not compare the scores with those published for that split",
-        )
-    })
+    let (split, ending) = split_and_ending(file);
+    let neighbours = list_folder(&file.with_file_name("."))
+        .ok()
+        .filter(|_| split == "train")?;
+    let others = ["test"].iter().chain(&DEV).map(|&name| name.into());
+    let unread = split_files::find(&neighbours, others, &[&ending]).ok()??;
+    Some(Warning::new(
+        format!(
+            "{} is not read: each user's last item in {} is held out instead",
+            file_name(&unread),
+            file_name(file)
+        ),
+        "do not compare the scores with those published for that split",
+    ))
 }
 
 fn only_set_in(folder: &Path) -> Result<PathBuf> {
@@ -75,6 +84,14 @@ fn only_set_in(folder: &Path) -> Result<PathBuf> {
         .or_else(|| named(|name| name.ends_with(".inter") || name.contains("ratings.")))
         .or_else(|| named(|name| name == ITEM_LISTS))
         .unwrap_or_default();
+    let export = split_files::find(
+        &paths,
+        ["train".into()],
+        &["parquet", "jsonl", "csv", "tsv"],
+    )?;
+    if let Some(file) = export.filter(|_| found.is_empty()) {
+        return Ok(file);
+    }
     let cause = match found.as_slice() {
         [only] => return Ok(only.to_path_buf()),
         [] => "the folder holds no u.data, ratings.dat, ratings.csv, *.train.rating, *.inter or \

@@ -6,6 +6,7 @@ use super::{
     times::Times,
 };
 use crate::{
+    split_files,
     table::{self, Quotes, Separator, Table},
     text::{file_name, quoted},
 };
@@ -59,6 +60,20 @@ pub(super) struct Reader {
 impl Reader {
     /// The rows in file order, and whether they have timestamps.
     pub fn read(&mut self, path: &Path) -> Result<(Vec<Row>, bool)> {
+        let shards = split_files::shards(path)?;
+        let (mut rows, has_times) = self.read_file(&shards[0])?;
+        for shard in &shards[1..] {
+            let (more, also) = self.read_file(shard)?;
+            if also != has_times {
+                let cause = "only some shards have timestamps; export them again";
+                return Err(Error::input(shard, cause));
+            }
+            rows.extend(more);
+        }
+        Ok((rows, has_times))
+    }
+
+    fn read_file(&mut self, path: &Path) -> Result<(Vec<Row>, bool)> {
         let mut table = Table::open(path, FILE_LIMIT)?;
         let head = table.head(Separator::ALL.map(|separator| (separator, Quotes::Doubled)));
         let (layout, first) = Layout::detect(&head).ok_or_else(|| unrecognised(path, &table))?;

@@ -3,11 +3,13 @@
 use super::{
     Question, Set, Version,
     layout::{Entry, Paragraph, Part},
+    salvage,
 };
 use crate::{
+    bad_rows::BadRows,
     json::{self, plain},
     packed,
-    split_files::split_and_ending,
+    split_files::{self, split_and_ending},
     text::{self, GIB, quoted},
 };
 use burnmark_core::{Error, Result};
@@ -36,13 +38,27 @@ fn version(declared: Option<Version>, entries: &[&Entry]) -> Version {
 impl Set {
     /// Reads a file of either version.
     pub fn read(path: &Path) -> Result<Self> {
+        Ok(Self::read_as(path, false)?.0)
+    }
+
+    /// With `skip_bad`, leaves out malformed questions and repeated ids, and gives their count.
+    pub fn read_as(path: &Path, skip_bad: bool) -> Result<(Self, u64)> {
         let path = &packed::single_file(path)?;
-        let (text, warning) = text::read(path, FILE_LIMIT)?;
-        if ["csv", "tsv"].contains(&split_and_ending(path).1.as_str()) && !text.starts_with('{') {
-            let cause = "CSV has no room for lists of answers; export JSON lines or parquet";
-            return Err(Error::input(path, cause));
+        let (mut parts, mut warnings) = (Vec::<Part>::new(), Vec::new());
+        let mut bad_rows = BadRows::new(skip_bad);
+        for path in &split_files::shards(path)? {
+            let (text, warning) = text::read(path, FILE_LIMIT)?;
+            if ["csv", "tsv"].contains(&split_and_ending(path).1.as_str()) && !text.starts_with('{')
+            {
+                let cause = "CSV has no room for lists of answers; export JSON lines or parquet";
+                return Err(Error::input(path, cause));
+            }
+            warnings.extend(warning);
+            parts.extend(match skip_bad {
+                true => salvage::parts(path, &text, &mut bad_rows)?,
+                false => json::parse_all(path, &text, "SQuAD")?,
+            });
         }
-        let parts: Vec<Part> = json::parse_all(path, &text, "SQuAD")?;
         let declared = parts
             .first()
             .and_then(|part| plain(&part.version).parse().ok());
@@ -65,7 +81,7 @@ impl Set {
             version: version(declared, &entries),
             paragraphs: Vec::new(),
             questions: Vec::new(),
-            warnings: warning.into_iter().collect(),
+            warnings,
         };
         for Paragraph { context, qas } in paragraphs {
             for entry in qas {
@@ -89,17 +105,23 @@ impl Set {
         }
 
         let mut seen = HashSet::new();
-        if let Some(repeat) = set.questions.iter().find(|q| !seen.insert(&q.id)) {
+        for question in std::mem::take(&mut set.questions) {
+            if seen.insert(question.id.clone()) {
+                set.questions.push(question);
+                continue;
+            }
             let cause = format!(
                 "the id {} is used again in paragraph {}; give each question its own",
-                quoted(&repeat.id),
-                repeat.paragraph + 1
+                quoted(&question.id),
+                question.paragraph + 1
             );
-            return Err(Error::input(path, cause));
+            bad_rows.meet(Error::input(path, cause))?;
         }
+        set.warnings
+            .extend(bad_rows.conclude(path, set.questions.len())?);
         if set.questions.is_empty() {
             return Err(Error::input(path, "it holds no questions; check the file"));
         }
-        Ok(set)
+        Ok((set, bad_rows.count))
     }
 }

@@ -4,6 +4,7 @@ mod decoding;
 mod file;
 mod files;
 mod layout;
+mod salvage;
 mod scoring;
 mod synthetic;
 mod windows;

@@ -12,9 +12,6 @@ use std::ops::Range;
 /// A window, and where its answer starts and ends.
 type Answered = (Sequence, [u32; 2]);
 
-/// `[CLS]` and two `[SEP]`.
-const SPECIAL_TOKENS: usize = 3;
-
 /// Lengths in word pieces.
 #[derive(Clone, Copy, Debug)]
 pub struct WindowSettings {
@@ -49,7 +46,8 @@ impl Windows {
             stride,
             question_length,
         } = settings;
-        if stride == 0 || length <= question_length.saturating_add(SPECIAL_TOKENS) {
+        let special_tokens = tokenizer.special_tokens(2);
+        if stride == 0 || length <= question_length.saturating_add(special_tokens) {
             return Err(Error::usage(format!(
                 "windows of {length} with questions of {question_length} and a stride of {stride} \
                  cannot cover a paragraph; raise --seq-length or lower --max-query-length"
@@ -58,7 +56,10 @@ impl Windows {
         let paragraphs = set.paragraphs.par_iter();
         let (paragraphs, places): (Vec<_>, Vec<_>) =
             (paragraphs.map(|text| tokenizer.encode_with_places(text))).collect::<Result<_>>()?;
-        let asked = set.questions.par_iter().map(|q| tokenizer.encode(&q.text));
+        let asked = set
+            .questions
+            .par_iter()
+            .map(|q| tokenizer.encode(q.text.trim_start()));
         let asked: Vec<Vec<u32>> = asked.collect::<Result<_>>()?;
 
         let mut windows = Self {
@@ -76,7 +77,7 @@ impl Windows {
             asked.truncate(question_length);
             let paragraph = &paragraphs[question.paragraph];
             let answer = answer_pieces(question, &places[question.paragraph]);
-            let room = length - asked.len() - SPECIAL_TOKENS;
+            let room = length - asked.len() - special_tokens;
             let first_window = windows.sequences.len();
             for start in (0..).step_by(stride.min(room)) {
                 let pieces = start..paragraph.len().min(start + room);

@@ -32,6 +32,10 @@ impl Keys {
         Ok(())
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn header(&self, number: u64) -> Row {
         let mut row = Row::default();
         row.restart(number, Separator::Comma);

@@ -10,7 +10,10 @@ pub(crate) use json_lines::{is_json, object};
 pub(crate) use row::{Quotes, Row, Separator, Splitter};
 pub(crate) use values::{number, plain_name};
 
-use crate::text::{Lines, is_blank};
+use crate::{
+    bad_rows::BadRows,
+    text::{Lines, is_blank},
+};
 use burnmark_core::{Error, Result, record::Warning};
 use json_lines::Keys;
 use std::{collections::VecDeque, fmt::Display, path::Path};
@@ -32,6 +35,8 @@ pub(crate) struct Table {
     /// R begins each row with its name, for which the header has no cell.
     has_row_names: bool,
     has_ordinary_quotes: bool,
+    /// Where a caller has set it, it meets the lines that are no rows.
+    pub bad_rows: Option<BadRows>,
 }
 
 impl Table {
@@ -45,6 +50,7 @@ impl Table {
             width: 0,
             has_row_names: false,
             has_ordinary_quotes: false,
+            bad_rows: None,
         };
         let (mut at, mut wanted) = (0, HEAD_LINES);
         while wanted > 0
@@ -55,8 +61,10 @@ impl Table {
         if table.first_line().is_some_and(|(_, text)| is_json(text)) {
             let mut keys = Keys::default();
             for (number, text) in table.ahead.iter().filter(|(_, text)| !is_blank(text)) {
-                keys.learn(text)
-                    .map_err(|cause| table.error(*number, cause))?;
+                // A later line's fault is met again when it is read.
+                if let (Err(cause), true) = (keys.learn(text), keys.is_empty()) {
+                    return Err(table.error(*number, cause));
+                }
             }
             table.keys = Some(keys);
         }
@@ -143,8 +151,10 @@ impl Table {
     fn read_object(&mut self, keys: &Keys, row: &mut Row) -> Result<bool> {
         while self.peek(0)?.is_some() {
             if let Some((number, text)) = self.ahead.pop_front().filter(|(_, it)| !is_blank(it)) {
-                let outcome = keys.split(number, &text, row);
-                return outcome.map(|()| true).map_err(|it| self.error(number, it));
+                match keys.split(number, &text, row) {
+                    Ok(()) => return Ok(true),
+                    Err(cause) => self.reject(number, cause)?,
+                }
             }
         }
         Ok(false)
@@ -165,10 +175,24 @@ impl Table {
         let lines = self
             .split_ahead(0, row)?
             .filter(|&lines| lines == 1 || !row.has_stray_quote);
-        let unclosed = "a quote is never closed; close or remove it";
-        let lines = lines.ok_or_else(|| self.error(self.ahead[0].0, unclosed))?;
-        self.ahead.drain(..lines);
+        if lines.is_none() {
+            self.reject(
+                self.ahead[0].0,
+                "a quote is never closed; close or remove it",
+            )?;
+            row.restart(row.number, row.separator);
+        }
+        self.ahead.drain(..lines.unwrap_or(1));
         Ok(true)
+    }
+
+    /// Fails at the row with this number, unless bad rows are skipped.
+    pub fn reject(&mut self, number: u64, cause: impl Display) -> Result<()> {
+        let fault = self.error(number, cause);
+        match &mut self.bad_rows {
+            Some(bad_rows) => bad_rows.meet(fault),
+            None => Err(fault),
+        }
     }
 
     /// An error that names the file and the row with this number.

@@ -1,5 +1,6 @@
-//! BERT's WordPiece tokenizer, on the `tokenizers` crate, and the sequences that it makes.
+//! BERT's and RoBERTa's tokenizers, on the `tokenizers` crate, and the sequences that they make.
 
+mod byte_pairs;
 mod settings;
 
 use crate::{
@@ -8,11 +9,12 @@ use crate::{
     text::{self, Lines, MIB},
 };
 use burnmark_core::{Error, Result, files};
-use settings::Settings;
+use settings::{Kind, Settings};
 use std::{ops::Range, path::Path};
 use tokenizers::{
-    AddedToken, ModelWrapper, models::wordpiece::WordPiece, normalizers::BertNormalizer,
-    pre_tokenizers::bert::BertPreTokenizer, processors::bert::BertProcessing,
+    AddedToken, ModelWrapper, PreTokenizerWrapper, models::wordpiece::WordPiece,
+    normalizers::BertNormalizer, pre_tokenizers::bert::BertPreTokenizer,
+    processors::bert::BertProcessing,
 };
 
 const FILE_LIMIT: u64 = 256 * MIB;
@@ -24,7 +26,7 @@ const SPECIAL_TOKENS: [&str; 5] = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Sequence {
     pub ids: Vec<u32>,
-    /// How many ids belong to segment 0, which ends with the first `[SEP]`.
+    /// How many ids belong to segment 0, which ends with the first `[SEP]`, or RoBERTa's two.
     pub first_segment: usize,
 }
 
@@ -33,24 +35,38 @@ pub struct Tokenizer {
     inner: tokenizers::Tokenizer,
     start: u32,
     separator: u32,
+    /// It has no segments, and two separators between the texts of a pair.
+    is_roberta: bool,
 }
 
 impl Tokenizer {
-    /// Reads `tokenizer.json`, or else `vocab.txt`, with the settings and added tokens beside it.
+    /// Reads `tokenizer.json`, or else the vocabulary, with the settings and added tokens beside it.
     pub fn load(source: &Source) -> Result<Self> {
         if let Some(path) = source.optional_file("tokenizer.json")? {
             let (text, _) = text::read(&path, FILE_LIMIT)?;
             let inner = json::parse(&path, &text, "a tokenizer")?;
-            let settings = Settings::read(source, true)?;
+            let kind = if has_byte_pairs(&inner) {
+                Kind::BytePairs
+            } else {
+                Kind::Described
+            };
+            let settings = Settings::read(source, kind)?;
             let tokenizer = settings.apply(inner).and_then(Self::new);
             return tokenizer.map_err(|cause| Error::input(&path, cause));
         }
         let Some(path) = source.optional_file("vocab.txt")? else {
+            if let Some(path) = source.optional_file("vocab.json")? {
+                let inner = byte_pairs::read(&path, &source.file("merges.txt")?)?;
+                let tokenizer = Settings::read(source, Kind::BytePairs)?.apply(inner);
+                return tokenizer
+                    .and_then(Self::new)
+                    .map_err(|cause| Error::input(&path, cause));
+            }
             let mut error = source.lacks("tokenizer.json or vocab.txt");
             error.message += ", or name another with --tokenizer";
             return Err(error);
         };
-        let settings = Settings::read(source, false)?;
+        let settings = Settings::read(source, Kind::Vocabulary)?;
         // A token's id is its line, so blank lines count.
         let mut lines = Lines::open(&path, FILE_LIMIT)?;
         let mut tokens = Vec::new();
@@ -98,21 +114,29 @@ impl Tokenizer {
     }
 
     fn new(mut inner: tokenizers::Tokenizer) -> tokenizers::Result<Self> {
-        let remedy = "use the tokenizer of a BERT or DistilBERT model";
-        let ModelWrapper::WordPiece(model) = inner.get_model() else {
-            return Err(format!("this is not a WordPiece tokenizer; {remedy}").into());
-        };
+        let remedy = "use the tokenizer of a BERT, DistilBERT or RoBERTa model";
         let id = |token: &str| {
             (inner.token_to_id(token)).ok_or_else(|| format!("it has no {token} token; {remedy}"))
         };
-        id(&model.unk_token)?;
-        let (start, separator) = (id("[CLS]")?, id("[SEP]")?);
+        let is_roberta = has_byte_pairs(&inner);
+        let (start, separator) = match inner.get_model() {
+            ModelWrapper::WordPiece(model) => {
+                (id(&model.unk_token).and(id("[CLS]"))?, id("[SEP]")?)
+            }
+            _ if is_roberta => (id("<s>")?, id("</s>")?),
+            _ => {
+                return Err(
+                    format!("this is neither WordPiece nor byte-level BPE; {remedy}").into(),
+                );
+            }
+        };
         // A file may carry the lengths that its last user set.
         inner.with_padding(None).with_truncation(None)?;
         Ok(Self {
             inner,
             start,
             separator,
+            is_roberta,
         })
     }
 
@@ -142,6 +166,16 @@ impl Tokenizer {
         self.inner
             .token_to_id("[MASK]")
             .ok_or_else(|| Error::usage(remedy))
+    }
+
+    /// Whether the second text of a pair has a segment of its own.
+    pub fn has_segments(&self) -> bool {
+        !self.is_roberta
+    }
+
+    /// How many ids [`Self::sequence`] adds to one text or two.
+    pub(crate) fn special_tokens(&self, texts: usize) -> usize {
+        1 + texts + usize::from(self.is_roberta && texts > 1)
     }
 
     /// Whether `id` is `[CLS]` or `[SEP]`.
@@ -174,20 +208,22 @@ impl Tokenizer {
     /// Puts the special tokens around one or two lists of pieces.
     pub fn sequence(&self, first: &[u32], second: Option<&[u32]>) -> Sequence {
         let separator: &[u32] = &[self.separator];
-        let ids = match second {
-            None => [&[self.start], first, separator].concat(),
-            Some(second) => [&[self.start], first, separator, second, separator].concat(),
-        };
-        Sequence {
-            ids,
-            first_segment: first.len() + 2,
+        let mut ids = [&[self.start], first, separator].concat();
+        ids.extend(second.filter(|_| self.is_roberta).map(|_| self.separator));
+        let first_segment = ids.len();
+        if let Some(second) = second {
+            ids.extend(second.iter().chain(separator));
         }
+        Sequence { ids, first_segment }
     }
 
     /// The first `count` plain words that are one piece each, for synthetic data.
     pub(crate) fn whole_words(&self, count: usize) -> Result<Vec<String>> {
         const FEWEST: usize = 64;
         let tokens = (0..self.size() as u32).filter_map(|id| self.inner.id_to_token(id));
+        // Byte-level BPE writes the space before a word as this letter.
+        let mark = if self.is_roberta { "Ġ" } else { "" };
+        let tokens = tokens.filter_map(|token| token.strip_prefix(mark).map(String::from));
         let is_plain =
             |word: &String| word.len() > 3 && word.bytes().all(|b| b.is_ascii_lowercase());
         let words: Vec<String> = tokens.filter(is_plain).take(count).collect();
@@ -199,16 +235,26 @@ impl Tokenizer {
     }
 }
 
-/// Cuts `text` at white space, which ends a word anyway, unless a whole part has none.
+/// Cuts `text` before white space, which starts a new token anyway, unless a whole part has none.
 fn parts(text: &str) -> impl Iterator<Item = Range<usize>> {
     let mut end = 0;
     std::iter::from_fn(move || {
         let (start, rest) = (end, &text[end..]);
         let most = &rest[..rest.floor_char_boundary(PART_BYTES)];
         let space = most.rfind([' ', '\t', '\n']);
-        end += (space.filter(|_| most.len() < rest.len())).map_or(most.len(), |space| space + 1);
+        end += (space.filter(|&space| space > 0 && most.len() < rest.len())).unwrap_or(most.len());
         (start < end).then_some(start..end)
     })
+}
+
+fn has_byte_pairs(tokenizer: &tokenizers::Tokenizer) -> bool {
+    matches!(
+        (tokenizer.get_model(), tokenizer.get_pre_tokenizer()),
+        (
+            ModelWrapper::BPE(_),
+            Some(PreTokenizerWrapper::ByteLevel(_))
+        )
+    )
 }
 
 fn failed(cause: tokenizers::Error) -> Error {

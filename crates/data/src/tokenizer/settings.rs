@@ -9,14 +9,13 @@ use std::{
     collections::BTreeMap,
     path::{Path, PathBuf},
 };
-use tokenizers::{AddedToken, NormalizerWrapper::BertNormalizer, Tokenizer};
+use tokenizers::{
+    AddedToken, NormalizerWrapper::BertNormalizer, PreTokenizerWrapper::ByteLevel, Tokenizer,
+};
 
 const FILE: &str = "tokenizer_config.json";
 /// Settings that are implemented for this value alone.
-const FIXED: [(&str, &str); 6] = [
-    ("cls_token", "[CLS]"),
-    ("sep_token", "[SEP]"),
-    ("unk_token", "[UNK]"),
+const FIXED: [(&str, &str); 3] = [
     ("truncation_side", "right"),
     ("padding_side", "right"),
     ("split_special_tokens", "false"),
@@ -35,9 +34,37 @@ const LIKE_BERT: [&str; 8] = [
 /// The classes that take `tokenizer.json` as it is.
 const GENERAL: [&str; 2] = ["PreTrainedTokenizerFast", "TokenizersBackend"];
 
+/// What the settings lie beside.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Kind {
+    /// `vocab.txt`.
+    Vocabulary,
+    /// A `tokenizer.json`, which holds the whole procedure.
+    Described,
+    /// RoBERTa's, in either form.
+    BytePairs,
+}
+
+impl Kind {
+    /// The names that its special tokens must have.
+    fn tokens(self) -> &'static [(&'static str, &'static str)] {
+        let bert = &[
+            ("cls_token", "[CLS]"),
+            ("sep_token", "[SEP]"),
+            ("unk_token", "[UNK]"),
+        ];
+        match self {
+            Self::Vocabulary => bert,
+            Self::Described => &bert[..2],
+            Self::BytePairs => &[("cls_token", "<s>"), ("sep_token", "</s>")],
+        }
+    }
+}
+
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(super) struct Settings {
+    add_prefix_space: Option<bool>,
     do_lower_case: Option<bool>,
     strip_accents: Option<bool>,
     tokenize_chinese_chars: Option<bool>,
@@ -61,9 +88,8 @@ struct Token {
 }
 
 impl Settings {
-    /// `is_described` says that the model has a `tokenizer.json`, which holds its whole procedure.
-    pub fn read(source: &Source, is_described: bool) -> Result<Self> {
-        let mut settings = read_checked(source, FILE, is_described)?;
+    pub fn read(source: &Source, kind: Kind) -> Result<Self> {
+        let mut settings = read_checked(source, FILE, kind)?;
         let special = settings.special_tokens();
         if let Some(tokens) = settings.added_tokens_decoder.take() {
             settings.added.extend(tokens.into_values().map(|it| {
@@ -80,7 +106,7 @@ impl Settings {
                 let is_special = special.contains(&content);
                 settings.added.push(AddedToken::from(content, is_special));
             }
-            let map = read_checked(source, "special_tokens_map.json", is_described)?;
+            let map = read_checked(source, "special_tokens_map.json", kind)?;
             settings.add_special(map.special_tokens());
         }
         settings.add_special(special);
@@ -112,6 +138,10 @@ impl Settings {
                 .unwrap_or(rules.handle_chinese_chars);
             tokenizer.with_normalizer(Some(rules))?;
         }
+        if let Some(&ByteLevel(rules)) = tokenizer.get_pre_tokenizer().filter(|_| !is_general) {
+            let adds_space = self.add_prefix_space.unwrap_or(rules.add_prefix_space);
+            tokenizer.with_pre_tokenizer(Some(rules.add_prefix_space(adds_space)));
+        }
         let known = tokenizer.get_added_vocabulary().get_vocab();
         let new = self
             .added
@@ -123,6 +153,13 @@ impl Settings {
     }
 
     pub fn write(tokenizer: &Tokenizer, folder: &Path) -> Result<()> {
+        if let Some(ByteLevel(rules)) = tokenizer.get_pre_tokenizer() {
+            let settings = json!({
+                "tokenizer_class": "RobertaTokenizer",
+                "add_prefix_space": rules.add_prefix_space,
+            });
+            return json::write(&folder.join(FILE), &settings);
+        }
         let rules = match tokenizer.get_normalizer() {
             Some(BertNormalizer(rules)) => Some(rules),
             _ => None,
@@ -137,7 +174,7 @@ impl Settings {
 }
 
 /// Refuses a setting that would change the ids in a way that is not implemented.
-fn read_checked(source: &Source, name: &str, is_described: bool) -> Result<Settings> {
+fn read_checked(source: &Source, name: &str, kind: Kind) -> Result<Settings> {
     let Some((all, path)) = optional::<Value>(source, name)? else {
         return Ok(Settings::default());
     };
@@ -148,17 +185,13 @@ fn read_checked(source: &Source, name: &str, is_described: bool) -> Result<Setti
             format!("`{key}` is {value}, which is not implemented; {remedy}"),
         ))
     };
-    for (key, usual) in FIXED {
-        let is_overruled = is_described && key == "unk_token";
-        if !all[key].is_null() && content(&all[key]) != usual && !is_overruled {
-            return refusal(
-                key,
-                format!("use a BERT tokenizer, for which it is {usual}"),
-            );
+    for &(key, usual) in kind.tokens().iter().chain(&FIXED) {
+        if !all[key].is_null() && content(&all[key]) != usual {
+            return refusal(key, format!("use a tokenizer for which it is {usual}"));
         }
     }
     let is_like_bert = |class: &str| LIKE_BERT.iter().any(|start| class.starts_with(start));
-    if !is_described && !all["tokenizer_class"].as_str().is_none_or(is_like_bert) {
+    if kind == Kind::Vocabulary && !all["tokenizer_class"].as_str().is_none_or(is_like_bert) {
         return refusal("tokenizer_class", "use a model with BertTokenizer".into());
     }
     let settings = Settings::deserialize(&all);

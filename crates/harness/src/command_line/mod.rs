@@ -50,6 +50,7 @@ pub(crate) fn command<F: Parser>() -> Command {
         .mut_args(|flag| {
             let takes_value = flag.get_action().takes_values();
             flag.allow_negative_numbers(takes_value)
+                .ignore_case(takes_value)
         })
 }
 

@@ -65,7 +65,19 @@ pub fn one_of<T: Copy + Send + Sync + 'static, const N: usize>(
     name: fn(T) -> &'static str,
 ) -> impl TypedValueParser<Value = T> {
     PossibleValuesParser::new(all.map(name)).map(move |chosen| {
-        let value = all.into_iter().find(|&value| name(value) == chosen);
+        let value = all
+            .into_iter()
+            .find(|&value| name(value).eq_ignore_ascii_case(&chosen));
         value.expect("clap lets only these names through")
     })
+}
+
+/// The preset that `name` spells in another letter case, unless a file or folder is called so.
+pub fn preset<'a>(name: &str, presets: &[&'a str]) -> Option<&'a str> {
+    let found = presets
+        .iter()
+        .find(|preset| preset.eq_ignore_ascii_case(name));
+    found
+        .copied()
+        .filter(|_| !std::path::Path::new(name).exists())
 }

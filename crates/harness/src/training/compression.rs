@@ -19,7 +19,8 @@ impl FromStr for Compression {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        match (text, text.strip_prefix("topk:")) {
+        let text = text.to_lowercase();
+        match (text.as_str(), text.strip_prefix("topk:")) {
             ("none", _) => Ok(Self::None),
             ("f16", _) => Ok(Self::F16),
             (_, Some(ratio)) => values::number(

@@ -33,7 +33,7 @@ pub struct ModelFlags {
     /// [default: fit if --epochs, --updates or --target is given, else train]
     #[arg(long, value_enum)]
     pub mode: Option<Mode>,
-    /// The data set [default: synthetic data that can be learned]
+    /// A file, folder or archive, a set that `burnmark fetch` got, or hf:OWNER/NAME[/CONFIG] [default: synthetic data that can be learned]
     #[arg(long, value_name = "PATH")]
     #[serde(serialize_with = "values::any_path")]
     pub data: Option<PathBuf>,
@@ -90,6 +90,14 @@ pub struct ModelFlags {
 }
 
 impl ModelFlags {
+    /// Lets `--model` name one of `presets` in any letter case, unless a folder has that name.
+    pub fn spell_preset(&mut self, presets: &[&str], run: &mut Run) {
+        if let Some(preset) = values::preset(&self.model, presets) {
+            self.model = preset.into();
+            run.set_setting("model", preset);
+        }
+    }
+
     pub(super) fn resolve_mode(&self, run: &mut Run) -> Result<Mode> {
         let wants_quality = run.was_given("epochs")
             || self.updates.is_some()

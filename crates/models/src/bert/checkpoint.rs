@@ -2,6 +2,8 @@
 
 use super::{
     Architecture, Bert, CONFIG_FILE, Config, Head,
+    config::Fields,
+    roberta::Roberta,
     source::{Fault, Source},
 };
 use burn::tensor::{DType, Device, TensorData};
@@ -12,7 +14,7 @@ use burnmark_ops::{
 };
 use std::path::Path;
 
-/// The file that [`Bert::load`] looks for.
+/// The file that [`Bert::save`] writes, and the first that [`Bert::load`] looks for.
 pub const WEIGHTS_FILE: &str = "model.safetensors";
 
 /// Each module's name here, in BERT and in DistilBERT.
@@ -81,6 +83,7 @@ pub struct Loaded {
 pub(super) struct Checkpoint {
     arrays: Arrays,
     architecture: Architecture,
+    is_roberta: bool,
     head: Head,
     /// The modules that start from random weights.
     absent: Vec<&'static str>,
@@ -88,10 +91,20 @@ pub(super) struct Checkpoint {
 }
 
 impl Checkpoint {
-    fn new(arrays: Arrays, architecture: Architecture, head: Head) -> Self {
+    fn new(
+        mut arrays: Arrays,
+        config: &Config,
+        roberta: Option<Roberta>,
+        head: Head,
+        keeps_head: bool,
+    ) -> Self {
+        if let Some(roberta) = roberta {
+            roberta.drop_unread_positions(&mut arrays);
+        }
         let mut checkpoint = Self {
             arrays,
-            architecture,
+            architecture: config.architecture,
+            is_roberta: roberta.is_some(),
             head,
             absent: Vec::new(),
             fresh: Vec::new(),
@@ -99,24 +112,36 @@ impl Checkpoint {
         // A trained head is useless on a random pooler, so that may be absent only if the head is.
         checkpoint.absent = ["head", "pooler"]
             .into_iter()
-            .take_while(|module| !checkpoint.has(module))
+            .take_while(|&module| !checkpoint.has(module) || (module == "head" && !keeps_head))
             .collect();
-        if !checkpoint.has("word_head.dense") {
+        if !checkpoint.has("word_head.dense") || !keeps_head {
             checkpoint.absent.push("word_head");
         }
         checkpoint
     }
 
+    fn published_name(&self, name: &str) -> String {
+        let name = published_name(name, self.architecture, self.head);
+        if self.is_roberta {
+            Roberta::name(&name)
+        } else {
+            name
+        }
+    }
+
     fn has(&self, module: &str) -> bool {
         ["weight", "bias"].iter().any(|leaf| {
-            let name = published_name(&format!("{module}.{leaf}"), self.architecture, self.head);
+            let name = self.published_name(&format!("{module}.{leaf}"));
             self.stored_name(&name).is_some()
         })
     }
 
     /// A bare encoder is saved without its prefix, and early norms have `gamma` and `beta`.
     fn stored_name(&self, published: &str) -> Option<String> {
-        let prefix = format!("{}.", self.architecture.name());
+        let prefix = match self.is_roberta {
+            true => format!("{}.", Roberta::MODEL_TYPE),
+            false => format!("{}.", self.architecture.name()),
+        };
         let bare = published.strip_prefix(&prefix).unwrap_or(published);
         let early = |name: &str| {
             name.replace("LayerNorm.weight", "LayerNorm.gamma")
@@ -129,7 +154,7 @@ impl Checkpoint {
 
     /// The weight that we call `name`, or `None` if it is to be random.
     pub fn take(&mut self, name: &str, shape: &[usize]) -> Result<Option<TensorData>, Fault> {
-        let published = published_name(name, self.architecture, self.head);
+        let published = self.published_name(name);
         if self.absent.iter().any(|module| name.starts_with(module)) {
             self.fresh.push(published);
             return Ok(None);
@@ -141,7 +166,9 @@ impl Checkpoint {
         let found = &array.shape()[..];
         if found != shape {
             let remedy = match name.starts_with("head") {
-                true => "use a model that was fine-tuned for this task, or one without a head",
+                true => {
+                    "use a model that was fine-tuned for this task, or train a new head with --fresh-head"
+                }
                 false => mismatch,
             };
             return Err(format!(
@@ -158,7 +185,7 @@ impl Checkpoint {
 }
 
 impl Bert {
-    /// Reads the folder's `model.safetensors`. `seed` is for a head that it lacks.
+    /// Reads the folder's weights. `seed` is for a head that they lack.
     pub fn load(
         folder: &Path,
         config: &Config,
@@ -166,19 +193,49 @@ impl Bert {
         seed: Seed,
         device: &Device,
     ) -> Result<Loaded> {
-        if (head, config.architecture) == (Head::Pretraining, Architecture::DistilBert) {
-            let cause =
-                "DistilBERT has no segments to pre-train on sentence pairs; use a BERT model";
-            return Err(Error::input(&folder.join(CONFIG_FILE), cause));
+        Self::load_as(folder, config, (head, true), seed, device)
+    }
+
+    /// Like [`Self::load`], with a random head in place of any that the folder has.
+    pub fn load_with_fresh_head(
+        folder: &Path,
+        config: &Config,
+        head: Head,
+        seed: Seed,
+        device: &Device,
+    ) -> Result<Loaded> {
+        Self::load_as(folder, config, (head, false), seed, device)
+    }
+
+    fn load_as(
+        folder: &Path,
+        config: &Config,
+        (head, keeps_head): (Head, bool),
+        seed: Seed,
+        device: &Device,
+    ) -> Result<Loaded> {
+        // A caller may have its configuration from elsewhere.
+        let stated = folder
+            .join(CONFIG_FILE)
+            .exists()
+            .then(|| Fields::read(folder))
+            .transpose()?;
+        let roberta = stated.as_ref().and_then(Fields::roberta);
+        if head == Head::Pretraining {
+            let refusal = |cause: String| Error::input(&folder.join(CONFIG_FILE), cause);
+            let other = roberta
+                .map(|_| "RoBERTa")
+                .or(config.architecture.pick(None, Some("DistilBERT")));
+            if let Some(other) = other {
+                return Err(refusal(format!(
+                    "{other} has no segments to pre-train on sentence pairs; use a BERT model"
+                )));
+            }
+            let tied = stated.map(|it| it.require("tie_word_embeddings", true.into()));
+            tied.transpose().map_err(refusal)?;
         }
-        let path = folder.join(WEIGHTS_FILE);
-        if !path.exists() {
-            let cause = "not found; weights are read from this one file, which \
-                `save_pretrained` in `transformers` writes";
-            return Err(Error::input(&path, cause));
-        }
-        let (arrays, _) = tensor_file::read(&path)?;
-        let mut checkpoint = Checkpoint::new(arrays, config.architecture, head);
+        let (arrays, path) = crate::weights::read(folder)?;
+        let mut checkpoint = Checkpoint::new(arrays, config, roberta, head, keeps_head);
         let mut source = Source {
             checkpoint: Some(&mut checkpoint),
             seed,
@@ -188,7 +245,7 @@ impl Bert {
             Self::build(config, head, &mut source).map_err(|cause| Error::input(&path, cause))?;
         let left_over = checkpoint.arrays.into_keys();
         Ok(Loaded {
-            model,
+            model: Self { roberta, ..model },
             fresh: checkpoint.fresh,
             // Some versions of `transformers` saved this constant among the weights.
             unused: left_over
@@ -200,15 +257,25 @@ impl Bert {
     /// Writes `model.safetensors` and `config.json`.
     pub fn save(&self, folder: &Path) -> Result<()> {
         let architecture = self.config.architecture;
-        let arrays = parameters::weights(self)?
+        let mut arrays: Arrays = parameters::weights(self)?
             .into_iter()
             .map(|(name, array)| (published_name(&name, architecture, self.kind), array))
             .collect();
+        let mut fields = self.config.to_json();
+        let mut family = architecture.pick("Bert", "DistilBert");
+        if let Some(roberta) = self.roberta {
+            arrays = arrays
+                .into_iter()
+                .map(|(name, array)| (Roberta::name(&name), array))
+                .collect();
+            roberta.restore_unread_positions(&mut arrays);
+            roberta.describe(&mut fields, self.config.max_positions);
+            family = "Roberta";
+        }
         files::create_folder(folder)?;
         let notes = [("format".into(), "pt".into())].into();
         tensor_file::write(&folder.join(WEIGHTS_FILE), &arrays, notes)?;
 
-        let mut fields = self.config.to_json();
         let task = match self.kind {
             Head::Sequence { outputs } => {
                 let named = self.config.labels.len() == outputs;
@@ -225,7 +292,7 @@ impl Bert {
             Head::Span => "QuestionAnswering",
             Head::Pretraining => "PreTraining",
         };
-        let class = format!("{}For{task}", architecture.pick("Bert", "DistilBert"));
+        let class = format!("{family}For{task}");
         fields["architectures"] = vec![class].into();
         files::write_atomically(
             &folder.join(CONFIG_FILE),

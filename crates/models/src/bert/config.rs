@@ -1,5 +1,6 @@
 //! A model's sizes: the presets, and Hugging Face's `config.json`.
 
+use super::roberta::Roberta;
 use burnmark_core::{Error, Result};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
@@ -14,6 +15,7 @@ const LARGEST_SIZE: u64 = 1 << 24;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Architecture {
+    /// RoBERTa too.
     Bert,
     /// No segments, no dropout after attention, and ReLU in place of the pooler's tanh.
     DistilBert,
@@ -162,26 +164,8 @@ impl Config {
 
     /// Reads the folder's `config.json`, and refuses a model that this encoder would get wrong.
     pub fn read(folder: &Path) -> Result<Self> {
-        let path = folder.join(CONFIG_FILE);
-        let mut bytes = Vec::new();
-        File::open(&path)
-            .and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes))
-            .map_err(|cause| {
-                let remedy = "a model's folder holds config.json and model.safetensors";
-                Error::input(&path, format!("{cause}; {remedy}"))
-            })?;
-        if bytes.len() as u64 > LARGEST_FILE {
-            return Err(Error::input(&path, "over 16 MiB, so not a configuration"));
-        }
-        // JSON's syntax is ASCII, so only a byte-order mark can change how it is read.
-        let fields =
-            serde_json::from_str(&encoding_rs::UTF_8.decode(&bytes).0).map_err(|cause| {
-                let remedy = "repair it or download it again";
-                Error::input(&path, format!("not a JSON object ({cause}); {remedy}"))
-            })?;
-        Fields(fields)
-            .config()
-            .map_err(|cause| Error::input(&path, cause))
+        let config = Fields::read(folder)?.config();
+        config.map_err(|cause| Error::input(&folder.join(CONFIG_FILE), cause))
     }
 
     /// The fields of `config.json` that `transformers` needs for the encoder.
@@ -222,34 +206,75 @@ impl Config {
 }
 
 /// The content of a `config.json`. An absent field has its default in `transformers`.
-struct Fields(Map<String, Value>);
+pub(super) struct Fields(Map<String, Value>);
 
 impl Fields {
+    pub fn read(folder: &Path) -> Result<Self> {
+        let path = folder.join(CONFIG_FILE);
+        let mut bytes = Vec::new();
+        File::open(&path)
+            .and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes))
+            .map_err(|cause| {
+                let remedy = "a model's folder holds config.json and model.safetensors";
+                Error::input(&path, format!("{cause}; {remedy}"))
+            })?;
+        if bytes.len() as u64 > LARGEST_FILE {
+            return Err(Error::input(&path, "over 16 MiB, so not a configuration"));
+        }
+        // JSON's syntax is ASCII, so only a byte-order mark can change how it is read.
+        let fields =
+            serde_json::from_str(&encoding_rs::UTF_8.decode(&bytes).0).map_err(|cause| {
+                let remedy = "repair it or download it again";
+                Error::input(&path, format!("not a JSON object ({cause}); {remedy}"))
+            })?;
+        Ok(Self(fields))
+    }
+
+    pub fn roberta(&self) -> Option<Roberta> {
+        let padding_id = self.get("pad_token_id").and_then(Value::as_u64);
+        (self.get("model_type")? == Roberta::MODEL_TYPE).then(|| Roberta {
+            padding_id: padding_id.unwrap_or(1).min(LARGEST_SIZE) as usize,
+        })
+    }
+
     fn config(&self) -> Result<Config, String> {
         // The earliest checkpoints do not state their type.
         let architecture = match self.get("model_type") {
             None if self.get("n_layers").is_some() => Architecture::DistilBert,
             None => Architecture::Bert,
+            Some(name) if name == Roberta::MODEL_TYPE => Architecture::Bert,
             Some(name) => [Architecture::Bert, Architecture::DistilBert]
                 .into_iter()
                 .find(|known| name == known.name())
-                .ok_or_else(|| format!("`model_type` is {name}; use a BERT or DistilBERT model"))?,
+                .ok_or_else(|| {
+                    format!("`model_type` is {name}; use a BERT, DistilBERT or RoBERTa model")
+                })?,
         };
         self.require(architecture.pick("hidden_act", "activation"), "gelu".into())?;
         self.require("position_embedding_type", "absolute".into())?;
         self.require("is_decoder", false.into())?;
 
+        if self
+            .get("problem_type")
+            .is_some_and(|it| it == "multi_label_classification")
+        {
+            self.require("problem_type", "single_label_classification".into())?;
+        }
+
+        let unread_positions = self.roberta().map_or(0, Roberta::unread_positions);
         let [width, layers, heads, inner] = architecture.size_keys();
         let [hidden, attention, head] = architecture.dropout_keys();
         let hidden_dropout = self.fraction(hidden, 0.1)?;
         let config = Config {
             architecture,
-            vocab_size: self.size("vocab_size", 30522)?,
+            vocab_size: self.size("vocab_size", self.roberta().map_or(30522, |_| 50265))?,
             hidden_size: self.size(width, 768)?,
             layers: self.size(layers, architecture.pick(12, 6))?,
             heads: self.size(heads, 12)?,
             intermediate_size: self.size(inner, 3072)?,
-            max_positions: self.size("max_position_embeddings", 512)?,
+            max_positions: self
+                .size("max_position_embeddings", 512)?
+                .saturating_sub(unread_positions),
             segment_types: architecture.pick(self.size("type_vocab_size", 2), Ok(0))?,
             layer_norm_eps: architecture.pick(self.fraction("layer_norm_eps", 1e-12), Ok(1e-12))?,
             hidden_dropout,
@@ -271,7 +296,7 @@ impl Fields {
         self.0.get(key).filter(|value| !value.is_null())
     }
 
-    fn require(&self, key: &str, supported: Value) -> Result<(), String> {
+    pub fn require(&self, key: &str, supported: Value) -> Result<(), String> {
         match self.get(key) {
             Some(value) if *value != supported => {
                 Err(format!("`{key}` is {value}; use a model with {supported}"))

@@ -1,7 +1,7 @@
-//! BERT (Devlin et al., arXiv:1810.04805) and DistilBERT (Sanh et al., arXiv:1910.01108), as
-//! Hugging Face's `transformers` defines them.
+//! BERT (Devlin et al., arXiv:1810.04805), DistilBERT (Sanh et al., arXiv:1910.01108) and RoBERTa,
+//! as Hugging Face's `transformers` defines them.
 //!
-//! One encoder serves both, so its weights have names of their own; `checkpoint` translates them.
+//! One encoder serves all, so its weights have names of their own; `checkpoint` translates them.
 //! Activations are [batch * length, width] throughout.
 
 mod checkpoint;
@@ -9,6 +9,7 @@ mod config;
 pub mod distill;
 mod encoder;
 mod pretraining;
+mod roberta;
 mod source;
 
 pub use checkpoint::{Loaded, WEIGHTS_FILE};
@@ -25,6 +26,7 @@ use burnmark_core::random::Seed;
 use burnmark_ops::Ops;
 use encoder::{Embeddings, Layer};
 use pretraining::WordHead;
+use roberta::Roberta;
 use serde::Serialize;
 use source::{Fault, Source};
 
@@ -52,6 +54,8 @@ pub struct Bert {
     config: Config,
     #[module(skip)]
     kind: Head,
+    #[module(skip)]
+    roberta: Option<Roberta>,
 }
 
 impl Bert {
@@ -82,11 +86,17 @@ impl Bert {
                 .transpose()?,
             config: config.clone(),
             kind,
+            roberta: None,
         })
     }
 
     pub fn config(&self) -> &Config {
         &self.config
+    }
+
+    /// Before the first layer of the sequence head; only RoBERTa has it.
+    pub fn pooler_dropout(&self) -> f64 {
+        self.roberta.map_or(0.0, |_| self.config.head_dropout)
     }
 
     /// The logits of [`Head::Sequence`]: [batch, outputs], in f32.
@@ -106,7 +116,11 @@ impl Bert {
         let [batch, length] = input.shape();
         let width = self.config.hidden_size;
         let hidden = hidden.reshape([batch, length * width]);
-        let pooled = pooler.forward(ops, hidden.narrow(1, 0, width));
+        let mut first = hidden.narrow(1, 0, width);
+        if self.roberta.is_some() {
+            first = ops.dropout(first, dropout);
+        }
+        let pooled = pooler.forward(ops, first);
         let pooled = match self.config.architecture {
             Architecture::Bert => pooled.tanh(),
             Architecture::DistilBert => relu(pooled),

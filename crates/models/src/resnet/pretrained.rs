@@ -40,6 +40,17 @@ impl Stated {
             let known = PRESETS.map(|preset| preset.0).join(", ");
             format!("the architecture {architecture:?} is not supported; use one of {known}")
         })?;
+        for (key, usual) in [("global_pool", json!("avg")), ("model_args", json!({}))] {
+            if let Some(value) = self
+                .rest
+                .get(key)
+                .filter(|&it| *it != usual && !it.is_null())
+            {
+                return Err(format!(
+                    "`{key}` is {value}; use a plain ResNet, where it is {usual}"
+                ));
+            }
+        }
         Ok(Config {
             classes: self.num_classes.unwrap_or(preset.classes),
             ..preset
@@ -103,12 +114,12 @@ impl Stated {
     }
 }
 
-/// A folder with a ResNet's `config.json` and `model.safetensors`.
+/// A folder with a ResNet's `config.json` and weights.
 #[derive(Clone, Debug)]
 pub struct Pretrained {
     /// It has no classes where the folder holds no classifier.
     pub config: Config,
-    weights: PathBuf,
+    folder: PathBuf,
     from_timm: bool,
 }
 
@@ -125,7 +136,7 @@ impl Pretrained {
         };
         Ok(Self {
             config: config.map_err(|cause| Error::input(&path, cause))?,
-            weights: folder.join(WEIGHTS),
+            folder: folder.into(),
             from_timm: stated.architecture.is_some(),
         })
     }
@@ -136,11 +147,11 @@ impl Pretrained {
             classes: fresh_head.unwrap_or(self.config.classes),
             ..self.config.clone()
         };
+        let (stored, file) = crate::weights::read(&self.folder)?;
         let mismatch = |cause: String| {
             let remedy = format!("use the {CONFIG} that was saved with these weights");
-            Error::input(&self.weights, format!("{cause}; {remedy}"))
+            Error::input(&file, format!("{cause}; {remedy}"))
         };
-        let (stored, _) = tensor_file::read(&self.weights)?;
         // A bare `ResNetModel` is saved without the prefix.
         let bare = |name: &str| name.strip_prefix("resnet.").unwrap_or(name).to_owned();
         let mut stored: Arrays = (stored.into_iter())

@@ -201,7 +201,7 @@ fn a_configuration_that_we_would_get_wrong_is_refused() {
     };
     assert_eq!(read("\u{feff}{}\r\n").ok(), Config::preset("base"));
     for (text, named) in [
-        (r#"{"model_type": "roberta"}"#, "roberta"),
+        (r#"{"model_type": "deberta"}"#, "deberta"),
         (r#"{"hidden_act": "gelu_new"}"#, "gelu_new"),
         (
             r#"{"position_embedding_type": "relative_key"}"#,

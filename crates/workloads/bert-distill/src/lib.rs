@@ -5,7 +5,7 @@ mod workload;
 
 use burnmark_bert_common::{
     BertFlags, Encoder, FineTuning,
-    glue::{self, GlueFlags},
+    glue::{self, GlueFlags, TableFlags},
 };
 use burnmark_core::{Error, Result, record::Warning};
 use burnmark_data::glue::Task;
@@ -56,6 +56,9 @@ struct Flags {
     glue: GlueFlags,
     #[command(flatten)]
     #[serde(flatten)]
+    table: TableFlags,
+    #[command(flatten)]
+    #[serde(flatten)]
     bert: BertFlags,
 }
 
@@ -85,10 +88,11 @@ fn bert_distill(flags: Flags, run: &mut Run) -> Result<()> {
     let (bert, recipe) = (&flags.bert, flags.recipe()?);
     run.set_setting("soft_weight", recipe.soft);
     let training = Training::new(&bert.training, run)?;
-    let task = flags.glue.resolve_task(bert, run);
+    let table = &flags.table;
+    let task = table.find_task(&flags.glue, Some(&flags.teacher), bert, &training, run)?;
     let head = glue::head(task);
     let mut teacher = Encoder::find_teacher(&flags.teacher, bert, head, &training, run)?;
-    let mut student = Encoder::find_beside(Some(&teacher), bert, head, &training, run)?;
+    let mut student = Encoder::find_as(Some(&teacher), bert, table.input, head, &training, run)?;
     recipe.check(&student.config, &teacher.config)?;
     require_same_terms(&student, &teacher, task)?;
     if training.mode == Mode::Fit && recipe.soft > 0.0 {
@@ -108,7 +112,14 @@ fn bert_distill(flags: Flags, run: &mut Run) -> Result<()> {
         }
     }
     // The student takes the teacher's order of classes.
-    let data = glue::load(task, &flags.glue, bert, &mut teacher, &training, run)?;
+    let data = glue::load_as(
+        task,
+        (&flags.glue, table),
+        bert,
+        &mut teacher,
+        &training,
+        run,
+    )?;
     student.config.labels.clone_from(&teacher.config.labels);
     let fine_tuning = FineTuning::new(bert, student, data, &training, run);
     let all = Distillation::new(fine_tuning, teacher, recipe, training.mode, run.seed());
@@ -134,7 +145,7 @@ fn require_same_terms(student: &Encoder, teacher: &Encoder, task: Task) -> Resul
     };
     if student.has_trained_head && order(student) != order(teacher) {
         return Err(Error::usage(
-            "the student's classes are in another order than the teacher's; choose a student without a head",
+            "the student's classes are in another order than the teacher's; add --fresh-head",
         ));
     }
     Ok(())

@@ -2,7 +2,7 @@
 
 use burnmark_bert_common::{
     BertFlags, Encoder, FineTuning,
-    glue::{self, GlueFlags},
+    glue::{self, GlueFlags, TableFlags},
 };
 use burnmark_core::Result;
 use burnmark_harness::{Run, defaults, training::Training};
@@ -19,13 +19,16 @@ const DEFAULTS: &[(&str, &str)] = &[
     ("lr_warmup", "0.1"),
 ];
 
-/// Fine-tunes, scores and times BERT on a GLUE task
+/// Fine-tunes, scores and times BERT on a GLUE task, or on your own table of texts and labels
 #[derive(Parser, Serialize)]
 #[command(name = "bert-glue", mut_args = defaults(DEFAULTS))]
 struct Flags {
     #[command(flatten)]
     #[serde(flatten)]
     glue: GlueFlags,
+    #[command(flatten)]
+    #[serde(flatten)]
+    table: TableFlags,
     #[command(flatten)]
     #[serde(flatten)]
     bert: BertFlags,
@@ -37,9 +40,17 @@ pub fn main() -> ExitCode {
 
 fn bert_glue(flags: Flags, run: &mut Run) -> Result<()> {
     let training = Training::new(&flags.bert.training, run)?;
-    let task = flags.glue.resolve_task(&flags.bert, run);
-    let mut encoder = Encoder::find(&flags.bert, glue::head(task), &training, run)?;
-    let data = glue::load(task, &flags.glue, &flags.bert, &mut encoder, &training, run)?;
-    let workload = FineTuning::new(&flags.bert, encoder, data, &training, run);
+    let (bert, table) = (&flags.bert, &flags.table);
+    let task = table.find_task(&flags.glue, None, bert, &training, run)?;
+    let mut encoder = Encoder::find_as(None, bert, table.input, glue::head(task), &training, run)?;
+    let data = glue::load_as(
+        task,
+        (&flags.glue, table),
+        bert,
+        &mut encoder,
+        &training,
+        run,
+    )?;
+    let workload = FineTuning::new(bert, encoder, data, &training, run);
     burnmark_bert_common::run(&training, &workload.parts(), run)
 }

@@ -1,6 +1,7 @@
 //! The text to train on and the text to score, as far as the mode needs them.
 
-use burnmark_bert_common::{BertFlags, Needs};
+use crate::Flags;
+use burnmark_bert_common::Needs;
 use burnmark_core::{
     Result,
     record::{self, Warning},
@@ -27,7 +28,9 @@ pub struct Corpora {
 
 impl Corpora {
     pub fn load(
-        flags: &BertFlags,
+        Flags {
+            bert: flags, input, ..
+        }: &Flags,
         max_predictions: usize,
         tokenizer: &Tokenizer,
         training: &Training,
@@ -75,7 +78,7 @@ impl Corpora {
                 return Ok(None);
             }
             let count = files.len();
-            let corpus = Corpus::open(files, tokenizer, recipe)?;
+            let corpus = Corpus::open_as(files, input.skip_bad, tokenizer, recipe)?;
             run.tell(&format!(
                 "text to {name}: {} documents in {count} file(s)",
                 corpus.documents()
@@ -111,7 +114,7 @@ impl Corpora {
             fingerprint: fingerprint.finish(),
             train_examples: size(&train),
             eval_examples: size(&held_out),
-            skipped: 0,
+            skipped: train.iter().chain(&held_out).map(Corpus::skipped).sum(),
         };
         Self {
             train,

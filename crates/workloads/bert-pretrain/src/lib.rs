@@ -3,7 +3,7 @@
 mod corpora;
 mod workload;
 
-use burnmark_bert_common::{BertFlags, Encoder, Padding};
+use burnmark_bert_common::{BertFlags, Encoder, InputFlags, Padding};
 use burnmark_core::{Error, Result, metrics::Metric};
 use burnmark_harness::{
     Run, defaults,
@@ -57,6 +57,9 @@ struct Flags {
     #[command(flatten)]
     #[serde(flatten)]
     bert: BertFlags,
+    #[command(flatten)]
+    #[serde(flatten)]
+    input: InputFlags,
     /// The most words to predict in a sequence [default: 20 for each 128 of --seq-length]
     #[arg(long, alias = "max-predictions-per-seq", value_name = "N", value_parser = values::count)]
     max_predictions: Option<usize>,
@@ -102,7 +105,14 @@ fn bert_pretrain(flags: Flags, run: &mut Run) -> Result<()> {
         return Err(Error::usage(message));
     }
     run.set_setting("max_predictions", slots);
-    let encoder = Encoder::find(&flags.bert, Head::Pretraining, &training, run)?;
+    let encoder = Encoder::find_as(
+        None,
+        &flags.bert,
+        flags.input,
+        Head::Pretraining,
+        &training,
+        run,
+    )?;
     let logits = (slots * encoder.config.vocab_size) as f64;
     training.require_widest_tensor(logits, run)?;
     let mut footprint = encoder.footprint(length, run);
@@ -113,7 +123,7 @@ fn bert_pretrain(flags: Flags, run: &mut Run) -> Result<()> {
     };
     footprint.largest_activation = footprint.largest_activation.max(logits);
     training.require_memory(footprint, run)?;
-    let corpora = Corpora::load(&flags.bert, slots, &encoder.tokenizer, &training, run)?;
+    let corpora = Corpora::load(&flags, slots, &encoder.tokenizer, &training, run)?;
     let all = Pretraining {
         padding: Padding::new(&flags.bert, training.mode, &encoder.config, run),
         encoder,

@@ -81,6 +81,7 @@ pub fn main() -> ExitCode {
 }
 
 fn ncf(mut flags: Flags, run: &mut Run) -> Result<()> {
+    flags.training.spell_preset(&[PRESET], run);
     let training = Training::new(&flags.training, run)?;
     let saved = saved_weights(&flags.training, &training)?;
     if let Some(saved) = &saved {

@@ -11,6 +11,7 @@ use burnmark_harness::{
     training::{Decay, Footprint, Mode, ModelFlags, Parts, Training},
     values,
 };
+use burnmark_models::resnet::PRESETS;
 use burnmark_ops::optimizer::{OptimizerConfig, Rule};
 use clap::Parser;
 use network::Network;
@@ -113,6 +114,9 @@ pub fn main() -> ExitCode {
 }
 
 fn resnet(mut flags: Flags, run: &mut Run) -> Result<()> {
+    flags
+        .training
+        .spell_preset(&PRESETS.map(|preset| preset.0), run);
     if !run.was_given("learning_rate") {
         let model = &mut flags.training;
         let images = (model.global_batch_size).unwrap_or(model.batch_size * model.accumulate);

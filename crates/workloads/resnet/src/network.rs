@@ -1,25 +1,31 @@
 //! The network that `--model` names, and the folder that the best one is saved to.
 
-use crate::{Flags, preprocessing};
+use crate::{
+    Flags,
+    preprocessing::{self, USUAL_SIZE},
+};
 use burn::tensor::Device;
 use burnmark_core::{Error, Result, files, random::Seed};
 use burnmark_data::{
     hub::Source,
-    images::{ImageData, Preprocessing},
+    images::{Framing, ImageData, Preprocessing},
 };
 use burnmark_harness::training::{Mode, Training};
-use burnmark_models::resnet::{Config, PRESETS, Pretrained, ResNet};
+use burnmark_models::{
+    resnet::{Config, PRESETS, Pretrained, ResNet},
+    weights,
+};
 use std::path::{Path, PathBuf};
 
 /// Inside `--checkpoint-dir`.
 const SNAPSHOT: &str = "snapshot_best";
 /// Inside a snapshot: the class folders that its outputs stand for.
 const CLASSES: &str = "classes.json";
-const USUAL_SIZE: u32 = 224;
 
 pub struct Network {
     pub config: Config,
     pub preprocessing: Preprocessing,
+    pub framing: Framing,
     pretrained: Option<Pretrained>,
     fresh_head: bool,
     classes_file: Option<PathBuf>,
@@ -36,6 +42,7 @@ impl Network {
             return Ok(Self {
                 config,
                 preprocessing: Preprocessing::imagenet(flags.image_size.unwrap_or(USUAL_SIZE)),
+                framing: Framing::default(),
                 pretrained: None,
                 fresh_head: false,
                 classes_file: None,
@@ -53,14 +60,20 @@ impl Network {
             false => fetch(name)?,
         };
         let pretrained = Pretrained::open(&folder)?;
-        let stated = preprocessing::read(&folder.join(Pretrained::FILES[0]), processor.as_deref())?;
-        let classes_file = Some(folder.join(CLASSES));
+        let classes_file = Some(folder.join(CLASSES)).filter(|file| file.is_file());
+        let (preprocessing, framing) = preprocessing::read(
+            &folder.join(Pretrained::FILES[0]),
+            processor.as_deref(),
+            flags.image_size,
+            classes_file.is_some(),
+        )?;
         Ok(Self {
             config: pretrained.config.clone(),
-            preprocessing: stated.at_size(flags.image_size, USUAL_SIZE)?,
+            preprocessing,
+            framing,
             pretrained: Some(pretrained),
             fresh_head: false,
-            classes_file: classes_file.filter(|file| training.mode == Mode::Eval && file.is_file()),
+            classes_file: classes_file.filter(|_| training.mode == Mode::Eval),
             scored_config: (training.mode == Mode::Eval).then(|| folder.join(Pretrained::FILES[0])),
         })
     }
@@ -122,7 +135,11 @@ impl Network {
     pub fn save(&self, model: &ResNet, classes: &[String], checkpoints: &Path) -> Result<()> {
         let folder = checkpoints.join(SNAPSHOT);
         model.save(&self.config, classes, &folder)?;
-        preprocessing::write(&self.preprocessing, &folder.join(preprocessing::FILE))?;
+        preprocessing::write(
+            &self.preprocessing,
+            self.framing,
+            &folder.join(preprocessing::FILE),
+        )?;
         let list = format!("{:#}\n", serde_json::json!(classes));
         files::write_atomically(&folder.join(CLASSES), list.as_bytes())
     }
@@ -140,6 +157,6 @@ fn fetch(name: &str) -> Result<(PathBuf, Option<PathBuf>)> {
     let source = Source::find(name)?;
     // The configuration comes first, so that the weights of another kind of model are not fetched.
     Pretrained::open(&source.folder_with(&Pretrained::FILES[..1])?)?;
-    let folder = source.folder_with(&Pretrained::FILES)?;
+    let folder = weights::gather(|name| source.optional_file(name), |name| source.file(name))?;
     Ok((folder, source.optional_file(preprocessing::FILE)?))
 }

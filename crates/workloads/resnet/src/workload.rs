@@ -69,7 +69,10 @@ impl Classification {
             let batch = Batch::default().with("images", images.pixels, [rows, size, size, 3]);
             batch.with("labels", labels, [rows])
         };
-        Ok(Loader::start(set, batches, options)?.map(move |images| images.map(arrays)))
+        Ok(
+            Loader::start(&set.framed(self.network.framing), batches, options)?
+                .map(move |images| images.map(arrays)),
+        )
     }
 }
 

@@ -2,7 +2,7 @@
 
 mod questions;
 
-use burnmark_bert_common::{BertFlags, Encoder, FineTuning};
+use burnmark_bert_common::{BertFlags, Encoder, FineTuning, InputFlags};
 use burnmark_core::{Result, metrics::Metric};
 use burnmark_data::squad::Version;
 use burnmark_harness::{Run, defaults, training::Training, values};
@@ -27,6 +27,9 @@ struct Flags {
     #[command(flatten)]
     #[serde(flatten)]
     bert: BertFlags,
+    #[command(flatten)]
+    #[serde(flatten)]
+    input: InputFlags,
     /// 1.1 or 2.0: which files of a folder to take, or what to generate [default: 1.1; a file says its own]
     #[arg(long, value_name = "VERSION")]
     #[serde(skip)]
@@ -65,7 +68,7 @@ pub fn main() -> ExitCode {
 
 fn squad(flags: Flags, run: &mut Run) -> Result<()> {
     let training = Training::new(&flags.bert.training, run)?;
-    let encoder = Encoder::find(&flags.bert, Head::Span, &training, run)?;
+    let encoder = Encoder::find_as(None, &flags.bert, flags.input, Head::Span, &training, run)?;
     let data = questions::load(&flags, &encoder.tokenizer, &training, run)?;
     let workload = FineTuning::new(&flags.bert, encoder, data, &training, run);
     burnmark_bert_common::run(&training, &workload.parts(), run)

@@ -8,7 +8,7 @@ use burnmark_core::{
 };
 use burnmark_data::{
     fingerprint::Fingerprint,
-    packed::unpacked,
+    local_path,
     squad::{Decoding, Files, Predictions, Set, SpanLogits, Version, WindowSettings, Windows},
     text::file_name,
     tokenizer::{Sequence, Tokenizer},
@@ -96,13 +96,7 @@ pub fn load(
     );
     let mut description = record::Data::default();
     let [train, dev] = match &flags.bert.training.data {
-        Some(path) => read(
-            &unpacked(path)?,
-            flags.squad_version,
-            needs,
-            &mut description,
-            run,
-        )?,
+        Some(path) => read(&local_path(path)?, flags, needs, &mut description, run)?,
         None => {
             description.source = record::Data::SYNTHETIC.into();
             let [train, dev] =
@@ -212,13 +206,14 @@ fn windows(
 /// The sets to train on and to evaluate. Notes their name, and what `--max-examples` left out.
 fn read(
     path: &Path,
-    wanted: Option<Version>,
+    flags: &Flags,
     needs: Needs,
     description: &mut record::Data,
     run: &mut Run,
 ) -> Result<[Option<Set>; 2]> {
+    let wanted = flags.squad_version;
     let mut read = |file: &Path| {
-        let mut set = Set::read(file)?;
+        let (mut set, left_out) = Set::read_as(file, flags.input.skip_bad)?;
         if wanted.is_some_and(|wanted| wanted != set.version) {
             let cause = format!(
                 "it is of version {}; leave out --squad-version",
@@ -228,7 +223,7 @@ fn read(
         }
         set.warnings.drain(..).for_each(|warning| run.warn(warning));
         let name = file_name(file);
-        description.skipped += needs.limit(&mut set.questions, &name, run);
+        description.skipped += left_out + needs.limit(&mut set.questions, &name, run);
         description.source = if file == path {
             name
         } else {
