@@ -4,7 +4,7 @@
 use crate::layers::{Embedding, Init, Linear};
 use burn::{
     module::Module,
-    tensor::{DType, Device, Int, Tensor},
+    tensor::{Device, Int, Tensor},
 };
 use burnmark_core::random::Seed;
 use burnmark_ops::Ops;
@@ -85,9 +85,11 @@ pub struct NeuMf {
 impl NeuMf {
     /// The logit that each user likes each item: [batch, 1], in f32.
     pub fn forward(&self, ops: &Ops, users: &Tensor<1, Int>, items: &Tensor<1, Int>) -> Tensor<2> {
-        let factors =
-            ops.embedding_product([self.mf_user_embed.at(users), self.mf_item_embed.at(items)]);
-        let mut hidden = ops.embedding_concatenation([
+        let factors = ops.lowered_embedding_product([
+            self.mf_user_embed.at(users),
+            self.mf_item_embed.at(items),
+        ]);
+        let mut hidden = ops.lowered_embedding_concatenation([
             self.mlp_user_embed.at(users),
             self.mlp_item_embed.at(items),
         ]);
@@ -101,7 +103,7 @@ impl NeuMf {
             );
             hidden = ops.layer(format_args!("mlp.{index}"), hidden);
         }
-        let both = Tensor::cat(vec![ops.lowered(factors), ops.lowered(hidden)], 1);
-        ops.layer("output", self.output.forward(ops, both).cast(DType::F32))
+        let (weight, bias) = (self.output.weight.val(), self.output.bias.val());
+        ops.layer("output", ops.logit([factors, hidden], weight, bias))
     }
 }

@@ -1,12 +1,17 @@
 //! Multi-head self-attention over a padded batch.
 
-#[cfg(feature = "gpu")]
-use crate::gpu;
 use crate::{
     Ops,
     host::Values,
     tape::{Tape, input},
 };
+#[cfg(feature = "gpu")]
+use crate::{
+    arms::{Arm, Contest},
+    gpu, runtime,
+};
+#[cfg(feature = "gpu")]
+use burn::tensor::TensorData;
 use burn::tensor::{DType, Tensor, activation::softmax, module};
 use burnmark_cpu::{attention::Attention, dropout::Mask};
 
@@ -56,6 +61,46 @@ fn merge(heads: Tensor<4>) -> Tensor<2> {
         .reshape([batch * length, count * head_width])
 }
 
+/// The query, the key and the value, from side by side.
+fn unpacked(packed: Tensor<2>) -> [Tensor<2>; 3] {
+    let width = packed.dims()[1] / 3;
+    [0, 1, 2].map(|part| packed.clone().narrow(1, part * width, width))
+}
+
+#[cfg(feature = "gpu")]
+pub(crate) static CONTEST: Contest = Contest {
+    operator: "attention",
+    arms: &[Arm::Flash, Arm::Ours],
+    obstacle: |ops, arm, case| {
+        let [heads, width] = case.exact();
+        let client = runtime::client(ops.device()).filter(|_| arm == Arm::Flash)?;
+        gpu::flash::obstacle(&client, ops.precision().dtype(), width / heads)
+    },
+    call: |ops, case, inputs| {
+        let ([batch, length], [heads, width]) = (case.sizes(), case.exact());
+        let key_bias = inputs.constant(|ops| {
+            // Every other sequence ends a third early.
+            let is_padding = |at| at / length % 2 == 0 && 3 * (at % length) > 2 * length;
+            let bias = |at| {
+                if is_padding(at) {
+                    AttentionOptions::PADDING
+                } else {
+                    0.0
+                }
+            };
+            let bias = TensorData::new((0..batch * length).map(bias).collect(), [batch, length]);
+            Tensor::from_data(bias, (ops.device(), DType::F32))
+        });
+        let options = AttentionOptions {
+            key_bias,
+            heads,
+            dropout: case.dropout(),
+        };
+        let packed = inputs.lowered([batch * length, 3 * width]);
+        ops.packed_attention(packed, &options).into_dispatch()
+    },
+};
+
 impl Ops {
     /// Takes `[query, key, value]`, each [batch * length, width], and gives a tensor like them.
     pub fn attention(&self, inputs: [Tensor<2>; 3], options: &AttentionOptions) -> Tensor<2> {
@@ -65,15 +110,53 @@ impl Ops {
             return op.output(fused(inputs, options, self.next_mask(options.dropout)));
         }
         #[cfg(feature = "gpu")]
-        if inputs[0].is_autodiff() && self.tuned_on_gpu("attention") {
-            let ([query, key, value], mask) = (inputs, self.next_mask(options.dropout));
-            let weights = gpu::softmax::attention_weights(
-                options.products(query, key),
-                options.key_bias.clone(),
-                mask,
-            );
-            return op.output(merge(weights.matmul(options.split(value))));
+        match self.attention_arm(inputs[0].dims()[1], inputs[0].is_autodiff(), options) {
+            Arm::Flash => return op.output(self.flash(Tensor::cat(inputs.into(), 1), options)),
+            Arm::Ours => return op.output(self.products_and_softmax(inputs, options)),
+            _ => {}
         }
+        op.output(self.stock_attention(inputs, options))
+    }
+
+    /// [`Ops::attention`] of a query, a key and a value that stand side by side: [batch * length, 3 * width].
+    pub fn packed_attention(&self, packed: Tensor<2>, options: &AttentionOptions) -> Tensor<2> {
+        let op = self.operator("attention");
+        let packed = op.input(packed);
+        #[cfg(feature = "gpu")]
+        if self.attention_arm(packed.dims()[1] / 3, packed.is_autodiff(), options) == Arm::Flash {
+            return op.output(self.flash(packed, options));
+        }
+        op.output(self.attention(unpacked(packed), options))
+    }
+
+    #[cfg(feature = "gpu")]
+    fn attention_arm(&self, width: usize, training: bool, options: &AttentionOptions) -> Arm {
+        let sizes = options.key_bias.dims();
+        self.arm(&CONTEST, sizes, [options.heads, width], training)
+    }
+
+    #[cfg(feature = "gpu")]
+    fn flash(&self, packed: Tensor<2>, options: &AttentionOptions) -> Tensor<2> {
+        let (key_bias, mask) = (
+            options.key_bias.clone(),
+            self.next_gpu_mask(options.dropout),
+        );
+        gpu::flash::attention(self.lowered(packed), key_bias, options.heads, mask)
+    }
+
+    #[cfg(feature = "gpu")]
+    fn products_and_softmax(
+        &self,
+        inputs: [Tensor<2>; 3],
+        options: &AttentionOptions,
+    ) -> Tensor<2> {
+        let ([query, key, value], mask) = (inputs, self.next_gpu_mask(options.dropout));
+        let (scores, key_bias) = (options.products(query, key), options.key_bias.clone());
+        let weights = gpu::softmax::attention_weights(scores, key_bias, mask);
+        merge(weights.matmul(options.split(value)))
+    }
+
+    fn stock_attention(&self, inputs: [Tensor<2>; 3], options: &AttentionOptions) -> Tensor<2> {
         if !inputs[0].is_autodiff() {
             // Burn's fused kernels take a mask but no bias, and have no dropout or backward pass.
             let [query, key, value] = inputs.map(|rows| options.split(rows));
@@ -81,12 +164,12 @@ impl Ops {
             let padding = options.bias_for_scores().lower_scalar(0.0);
             let mask = Some(padding.expand([batch, heads, length, length]));
             let context = module::attention(query, key, value, mask, None, Default::default());
-            return op.output(merge(context));
+            return merge(context);
         }
         let [query, key, value] = inputs;
         let probabilities = softmax(options.scores(query, key), 3);
         let weights = self.lowered(self.stock_dropout(probabilities, options.dropout));
-        op.output(merge(weights.matmul(options.split(value))))
+        merge(weights.matmul(options.split(value)))
     }
 }
 

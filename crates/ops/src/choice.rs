@@ -2,7 +2,10 @@
 
 use crate::dropout::times_mask;
 #[cfg(feature = "gpu")]
-use crate::{arms::Tuner, gpu::copies::Copies};
+use crate::{
+    arms::Tuner,
+    gpu::{self, Keys, copies::Copies},
+};
 use burn::{
     backend::DispatchDevice,
     tensor::{DType, Device, Tensor},
@@ -73,6 +76,9 @@ pub struct Ops {
     masks_drawn: Cell<u64>,
     /// Whether stock arms drop by the tuned arms' masks, in place of Burn's.
     pub(crate) borrows_masks: bool,
+    /// Those of `dropout`, in a tuned run on a GPU.
+    #[cfg(feature = "gpu")]
+    keys: Option<Keys>,
     /// The tuned operators that ran. Clones share it.
     swapped: Arc<Mutex<BTreeSet<&'static str>>>,
     #[cfg(feature = "gpu")]
@@ -90,6 +96,8 @@ impl Ops {
             dropout: None,
             masks_drawn: Cell::new(0),
             borrows_masks: false,
+            #[cfg(feature = "gpu")]
+            keys: None,
             swapped: Arc::default(),
             #[cfg(feature = "gpu")]
             tuner: Arc::default(),
@@ -144,6 +152,9 @@ impl Ops {
         Self {
             dropout: Some(seed),
             masks_drawn: Cell::new(0),
+            #[cfg(feature = "gpu")]
+            keys: (self.implementation == Implementation::Tuned && !self.on_cpu())
+                .then(|| Keys::new(&self.device, seed)),
             ..self.clone()
         }
     }
@@ -158,11 +169,23 @@ impl Ops {
         }
     }
 
+    /// The same for a tuned pass on a GPU, whose masks follow whatever `keys` hold when it runs.
+    #[cfg(feature = "gpu")]
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_keys(&self, keys: &Keys) -> Self {
+        let mut ops = self.with_dropout(keys.seed());
+        ops.keys = ops.keys.map(|_| keys.clone());
+        ops
+    }
+
     /// The operators for a frozen model inside a training pass.
     #[must_use]
     pub fn without_dropout(&self) -> Self {
         Self {
             dropout: None,
+            #[cfg(feature = "gpu")]
+            keys: None,
             ..self.clone()
         }
     }
@@ -223,19 +246,33 @@ impl Ops {
         tuned
     }
 
-    /// A fresh mask for a tuned arm, or none where dropout is off.
+    /// A fresh mask for a tuned arm on `cpu`, or none where dropout is off.
     pub(crate) fn next_mask(&self, probability: f64) -> Option<Mask> {
         let seed = self.dropout.filter(|_| probability > 0.0)?;
         let index = self.masks_drawn.replace(self.masks_drawn.get() + 1);
         Some(Mask::new(probability, seed.at(index).bits()))
     }
 
-    /// Burn's dropout, for stock arms.
+    /// The same mask for a GPU's arms.
+    #[cfg(feature = "gpu")]
+    pub(crate) fn next_gpu_mask(&self, probability: f64) -> Option<gpu::Mask> {
+        let keys = self.keys.as_ref().filter(|_| probability > 0.0)?;
+        let index = self.masks_drawn.replace(self.masks_drawn.get() + 1);
+        Some(keys.mask(index as usize, probability))
+    }
+
+    /// Dropout for stock arms. It is Burn's, except in a tuned run on a GPU: there the arms must
+    /// agree on their masks, and a recorded step must draw new ones.
     pub(crate) fn stock_dropout<const D: usize>(
         &self,
         input: Tensor<D>,
         probability: f64,
     ) -> Tensor<D> {
+        #[cfg(feature = "gpu")]
+        if let Some(mask) = self.next_gpu_mask(probability) {
+            self.swap_in("dropout");
+            return gpu::dropout::dropout(input, mask);
+        }
         match self.dropout {
             Some(_) if self.borrows_masks => times_mask(input, self.next_mask(probability)),
             Some(_) => burn::nn::DropoutConfig::new(probability)

@@ -15,8 +15,8 @@ impl Ops {
     pub fn dropout<const D: usize>(&self, x: Tensor<D>, probability: f64) -> Tensor<D> {
         let op = self.operator("dropout");
         let x = op.input(x);
-        op.output(match self.next_mask(probability) {
-            Some(mask) if self.tuned_on_cpu("dropout") => {
+        op.output(match self.on_cpu().then(|| self.next_mask(probability)) {
+            Some(Some(mask)) if self.tuned_on_cpu("dropout") => {
                 let tape = Tape::new([input(&x)]);
                 tape.finish(masked(Values::of(x), mask), move |gradient| {
                     [Some(masked(gradient, mask))]

@@ -1,4 +1,4 @@
-//! Embedding look-ups, alone and in pairs. Results are f32, like the tables.
+//! Embedding look-ups, alone and in pairs. Results are f32, like the tables, unless they are lowered.
 
 use crate::{
     Ops,
@@ -6,7 +6,12 @@ use crate::{
     profile::Operator,
     tape::{Tape, input},
 };
-use burn::tensor::{Int, Tensor, module};
+#[cfg(feature = "gpu")]
+use crate::{
+    arms::{Arm, Contest},
+    gpu::{self, embedding::Joining},
+};
+use burn::tensor::{DType, Int, Tensor, module};
 use burnmark_cpu::embedding as kernel;
 
 /// The rows `ids` of a table of shape [rows, width].
@@ -25,6 +30,31 @@ impl Lookup {
     }
 }
 
+#[cfg(feature = "gpu")]
+pub(crate) static CONTEST: Contest = Contest {
+    operator: "embedding",
+    arms: &[Arm::Ours],
+    obstacle: |_, _, _| None,
+    call: |ops, case, inputs| {
+        let ([count, left_rows, right_rows], [left_width, right_width, joining, is_lowered]) =
+            (case.sizes(), case.exact());
+        let mut lookup = |rows, width| Lookup {
+            table: inputs.floats([rows, width]),
+            ids: inputs.ids(count, rows),
+        };
+        let left = lookup(left_rows, left_width);
+        if joining == Joining::None as usize {
+            return ops.embedding(left).into_dispatch();
+        }
+        let lookups = [left, lookup(right_rows, right_width)];
+        let dtype = [DType::F32, ops.precision().dtype()][is_lowered];
+        match joining == Joining::Product as usize {
+            true => ops.product_in(lookups, dtype).into_dispatch(),
+            false => ops.concatenation_in(lookups, dtype).into_dispatch(),
+        }
+    },
+};
+
 impl Ops {
     /// [ids, width].
     pub fn embedding(&self, lookup: Lookup) -> Tensor<2> {
@@ -33,40 +63,77 @@ impl Ops {
         if self.tuned_on_cpu("embedding") {
             return op.output(concatenated([lookup]));
         }
-        let Lookup { table, ids } = lookup;
-        let shape = [ids.dims()[0], table.dims()[1]];
         #[cfg(feature = "gpu")]
-        if self.tuned_on_gpu("embedding") {
-            // Burn's embedding backward gives each column one thread, which walks through every
-            // id. That of `gather` gives each element a thread, where the device has f32 atomics.
-            return op.output(table.gather(0, ids.unsqueeze_dim::<2>(1).expand(shape)));
+        if let Some(rows) = self.on_gpu([&lookup; 2], Joining::None, DType::F32) {
+            return op.output(rows);
         }
-        op.output(module::embedding(table, ids.unsqueeze()).reshape(shape))
+        op.output(stock(lookup))
     }
 
     /// Two look-ups side by side.
     pub fn embedding_concatenation(&self, lookups: [Lookup; 2]) -> Tensor<2> {
+        self.concatenation_in(lookups, DType::F32)
+    }
+
+    /// The element-wise product of two look-ups.
+    pub fn embedding_product(&self, lookups: [Lookup; 2]) -> Tensor<2> {
+        self.product_in(lookups, DType::F32)
+    }
+
+    /// [`Ops::embedding_concatenation`] in the run's precision.
+    pub fn lowered_embedding_concatenation(&self, lookups: [Lookup; 2]) -> Tensor<2> {
+        self.concatenation_in(lookups, self.precision().dtype())
+    }
+
+    /// [`Ops::embedding_product`] in the run's precision.
+    pub fn lowered_embedding_product(&self, lookups: [Lookup; 2]) -> Tensor<2> {
+        self.product_in(lookups, self.precision().dtype())
+    }
+
+    fn concatenation_in(&self, lookups: [Lookup; 2], dtype: DType) -> Tensor<2> {
         let op = self.operator("embedding");
         let lookups = lookups.map(|lookup| lookup.entering(&op));
         if self.tuned_on_cpu("embedding_concatenation") {
             return op.output(concatenated(lookups));
         }
-        op.output(Tensor::cat(
-            lookups.map(|lookup| self.embedding(lookup)).into(),
-            1,
-        ))
+        #[cfg(feature = "gpu")]
+        if let Some(rows) = self.on_gpu(lookups.each_ref(), Joining::Concatenation, dtype) {
+            return op.output(rows);
+        }
+        op.output(Tensor::cat(lookups.map(stock).into(), 1).cast(dtype))
     }
 
-    /// The element-wise product of two look-ups.
-    pub fn embedding_product(&self, lookups: [Lookup; 2]) -> Tensor<2> {
+    fn product_in(&self, lookups: [Lookup; 2], dtype: DType) -> Tensor<2> {
         let op = self.operator("embedding");
         let lookups = lookups.map(|lookup| lookup.entering(&op));
         if self.tuned_on_cpu("embedding_product") {
             return op.output(multiplied(lookups));
         }
-        let [left, right] = lookups.map(|lookup| self.embedding(lookup));
-        op.output(left * right)
+        #[cfg(feature = "gpu")]
+        if let Some(rows) = self.on_gpu(lookups.each_ref(), Joining::Product, dtype) {
+            return op.output(rows);
+        }
+        let [left, right] = lookups.map(stock);
+        op.output((left * right).cast(dtype))
     }
+
+    /// The result of our kernel, if that is the arm to run.
+    #[cfg(feature = "gpu")]
+    fn on_gpu(&self, lookups: [&Lookup; 2], joining: Joining, dtype: DType) -> Option<Tensor<2>> {
+        let [[left_rows, left_width], [right_rows, right_width]] =
+            lookups.map(|it| it.table.dims());
+        let sizes = [lookups[0].ids.dims()[0], left_rows, right_rows];
+        let is_lowered = usize::from(dtype != DType::F32);
+        let exact = [left_width, right_width, joining as usize, is_lowered];
+        let is_ours = lookups.iter().all(|it| it.table.dtype() == DType::F32)
+            && self.arm(&CONTEST, sizes, exact, lookups[0].table.is_autodiff()) == Arm::Ours;
+        is_ours.then(|| gpu::embedding::look_up(lookups.map(Lookup::clone), joining, dtype))
+    }
+}
+
+fn stock(Lookup { table, ids }: Lookup) -> Tensor<2> {
+    let shape = [ids.dims()[0], table.dims()[1]];
+    module::embedding(table, ids.unsqueeze()).reshape(shape)
 }
 
 struct HostLookup {

@@ -1,14 +1,33 @@
 //! Layer norm, together with the residual connection and dropout that come before it.
 
-#[cfg(feature = "gpu")]
-use crate::gpu;
 use crate::{
     Ops,
     host::Values,
     tape::{Tape, input},
 };
+#[cfg(feature = "gpu")]
+use crate::{
+    arms::{Arm, Contest},
+    gpu,
+};
 use burn::tensor::{DType, Tensor, module};
 use burnmark_cpu::layer_norm::AddNorm;
+
+#[cfg(feature = "gpu")]
+pub(crate) static CONTEST: Contest = Contest {
+    operator: "add_norm",
+    arms: &[Arm::Ours],
+    obstacle: |_, _, case| {
+        let ([width], widest) = (case.exact(), gpu::add_norm::WIDEST);
+        (width > widest).then(|| format!("it takes rows of up to {widest} values, not {width}"))
+    },
+    call: |ops, case, inputs| {
+        let ([rows], [width]) = (case.sizes(), case.exact());
+        let terms = [inputs.lowered([rows, width]), inputs.floats([rows, width])];
+        let parameters = [inputs.floats([width]), inputs.floats([width])];
+        (ops.add_norm(terms, parameters, 1e-12, case.dropout())).into_dispatch()
+    },
+};
 
 impl Ops {
     /// `layer_norm(dropout(x) + residual)` over each row, with `[weight, bias]`, in f32.
@@ -23,8 +42,8 @@ impl Ops {
         let [x, residual] = [x, residual].map(|it| op.input(it));
         let [weight, bias] = [weight, bias].map(|it| op.input(it));
         #[cfg(feature = "gpu")]
-        if self.tuned_on_gpu("add_norm") {
-            let (terms, mask) = ([x, residual.cast(DType::F32)], self.next_mask(dropout));
+        if self.arm(&CONTEST, [x.dims()[0]], [x.dims()[1]], x.is_autodiff()) == Arm::Ours {
+            let (terms, mask) = ([x, residual.cast(DType::F32)], self.next_gpu_mask(dropout));
             return op.output(gpu::add_norm::add_norm(
                 terms,
                 [weight, bias],

@@ -21,6 +21,7 @@ mod layer;
 mod layer_norm;
 mod linear;
 mod linear_cross_entropy;
+mod logit;
 mod loss;
 pub mod mandel;
 pub mod matmul;

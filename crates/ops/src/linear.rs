@@ -100,7 +100,7 @@ impl Ops {
                 let activation = match epilogue {
                     Epilogue::None => None,
                     Epilogue::Relu(dropout) => {
-                        Some(gpu::linear::Activation::Relu(self.next_mask(dropout)))
+                        Some(gpu::linear::Activation::Relu(self.next_gpu_mask(dropout)))
                     }
                     Epilogue::Gelu => Some(gpu::linear::Activation::Gelu),
                 };

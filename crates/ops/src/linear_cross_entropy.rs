@@ -5,7 +5,7 @@ use crate::{
     host::Values,
     tape::{Tape, input},
 };
-use burn::tensor::{DType, Int, Tensor, activation::log_softmax};
+use burn::tensor::{Int, Tensor};
 use burnmark_cpu::{
     cross_entropy::losses_and_slopes,
     gemm::{Matrix, Product},
@@ -24,8 +24,7 @@ impl Ops {
         let op = self.operator("linear_cross_entropy");
         let (x, weight, bias) = (op.input(x), op.input(weight), op.input(bias));
         if !self.tuned_on_cpu("linear_cross_entropy") {
-            let logs = log_softmax(self.linear(x, weight, Some(bias)).cast(DType::F32), 1);
-            return op.output(logs.gather(1, labels.unsqueeze_dim(1)).squeeze_dim(1).neg());
+            return op.output(self.cross_entropies(self.linear(x, weight, Some(bias)), labels));
         }
         let tape = Tape::new([input(&x), input(&weight), input(&bias)]);
         let ([rows, inputs], [outputs]) = (x.dims(), bias.dims());

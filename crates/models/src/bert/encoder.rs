@@ -56,7 +56,7 @@ impl Input {
     ) -> Self {
         let ([rows], device) = (lengths.dims(), lengths.device());
         let shape = [rows, ids.dims()[0] / rows];
-        let positions = Tensor::<1, Int>::arange(0..shape[1] as i64, (&device, DType::I32));
+        let positions = counting(shape[1], &device);
         let padding = (positions.unsqueeze_dim::<2>(0).expand(shape))
             .greater_equal(lengths.unsqueeze_dim::<2>(1).expand(shape));
         let zeros = Tensor::zeros(shape, (&device, DType::F32));
@@ -80,6 +80,11 @@ impl Input {
     pub fn shape(&self) -> [usize; 2] {
         self.key_bias.dims()
     }
+}
+
+/// 0, 1, 2 and so on, made on the device. Burn's `arange` uploads them, which a recorded step cannot.
+pub(super) fn counting(count: usize, device: &Device) -> Tensor<1, Int> {
+    Tensor::<1, Int>::ones([count], (device, DType::I32)).cumsum(0) - 1
 }
 
 #[derive(Module, Debug)]

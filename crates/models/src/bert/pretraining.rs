@@ -2,7 +2,7 @@
 
 use super::{
     Bert, Config, Input,
-    encoder::Norm,
+    encoder::{Norm, counting},
     source::{Fault, Source},
     summed_in_order,
 };
@@ -54,11 +54,7 @@ impl Masked {
         count: usize,
     ) -> Self {
         let [rows, slots] = words.dims();
-        let starts = Tensor::<1, Int>::arange_step(
-            0..(rows * length) as i64,
-            length,
-            (&words.device(), DType::I32),
-        );
+        let starts = counting(rows, &words.device()) * length as i32;
         Self {
             tokens: (positions + starts.unsqueeze_dim(1)).reshape([rows * slots]),
             used: words

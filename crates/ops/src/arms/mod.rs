@@ -17,4 +17,12 @@ pub use tuner::Tuning;
 pub use worker::serve;
 
 /// Every contest of ours, for the child process that is given one by its name.
-static CONTESTS: &[&Contest] = &[&crate::linear::CONTEST];
+static CONTESTS: &[&Contest] = &[
+    &crate::attention::CONTEST,
+    &crate::embedding::CONTEST,
+    &crate::layer_norm::CONTEST,
+    &crate::linear::CONTEST,
+    &crate::logit::CONTEST,
+    &crate::loss::BINARY_CROSS_ENTROPY,
+    &crate::loss::CROSS_ENTROPY,
+];

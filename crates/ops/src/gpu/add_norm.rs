@@ -1,13 +1,19 @@
 //! Dropout, the residual connection and layer norm.
 
 use super::{
-    OnGpu,
-    kernels::rows as kernels,
-    launch::{Matrix, arg, cube, dropout, element, floats, queue},
+    Mask, OnGpu,
+    kernels::wide::norm as kernels,
+    keys::draw,
+    launch::{arg, cube, element, floats, queue},
+    layout::Layout,
 };
 use crate::tape::{Tape, input};
 use burn::tensor::Tensor;
-use burnmark_cpu::dropout::Mask;
+use burn_cubecl::tensor::CubeTensor;
+use cubecl::CubeCount;
+
+/// A cube keeps a whole row in its registers.
+pub const WIDEST: usize = 8192;
 
 /// All but `x` are f32, and so is the result.
 pub fn add_norm(
@@ -18,24 +24,24 @@ pub fn add_norm(
 ) -> Tensor<2> {
     let tape = Tape::new([input(&x), input(&residual), input(&weight), input(&bias)]);
     let ([rows, width], x, weight) = (x.dims(), OnGpu::of(x), OnGpu::of(weight));
-    let gradients = [
-        x.spec(),
-        floats([rows, width]),
-        floats([width]),
-        floats([width]),
-    ];
-    let inputs = [x, OnGpu::of(residual), weight.clone(), OnGpu::of(bias)];
-    let outputs = [floats([rows, width]), floats([rows, width]), floats([rows])];
+    let (is_training, matrix) = (tape.wanted().contains(&true), floats([rows, width]));
+    let gradients = [x.spec(), matrix.clone(), floats([width]), floats([width])];
+    let kept = floats([if is_training { rows } else { 1 }, width]);
+    let (inputs, same_mask) = (
+        [x, OnGpu::of(residual), weight.clone(), OnGpu::of(bias)],
+        mask.clone(),
+    );
     let [output, normalized, scales] = queue(
         "add_norm",
         inputs,
-        outputs,
+        [matrix, kept, floats([rows])],
         move |[x, residual, weight, bias], [output, normalized, scales]| {
-            let matrix = Matrix::of(x);
-            kernels::add_norm::launch(
-                matrix.client(),
-                matrix.by_rows(),
+            let layout = Layout::by_rows(x);
+            kernels::residual_norm::launch(
+                layout.client(),
+                layout.count(),
                 cube(),
+                layout.vector,
                 arg(x),
                 arg(residual),
                 arg(weight),
@@ -43,53 +49,45 @@ pub fn add_norm(
                 arg(output),
                 arg(normalized),
                 arg(scales),
-                matrix.grid(),
-                dropout(mask),
+                layout.grid(),
+                draw(&mask),
                 epsilon,
+                layout.steps(),
+                is_training,
                 element(x),
             );
         },
     );
     tape.finish(output, move |incoming| {
         let inputs = [incoming, normalized, scales, weight];
-        let gradients = queue(
-            "add_norm_backward",
-            inputs,
-            gradients,
-            move |inputs, outputs| {
-                let (
-                    [incoming, normalized, scales, weight],
-                    [to_x, to_residual, to_weight, to_bias],
-                ) = (inputs, outputs);
-                let matrix = Matrix::of(incoming);
-                kernels::add_norm_backward::launch(
-                    matrix.client(),
-                    matrix.by_rows(),
-                    cube(),
-                    arg(incoming),
-                    arg(normalized),
-                    arg(scales),
-                    arg(weight),
-                    arg(to_x),
-                    arg(to_residual),
-                    matrix.grid(),
-                    dropout(mask),
-                    element(to_x),
-                );
-                let (client, count, partial) =
-                    (matrix.client(), matrix.by_parts(), matrix.partial_sums(2));
-                kernels::add_norm_sums::launch(
-                    client,
-                    count,
-                    cube(),
-                    arg(incoming),
-                    arg(normalized),
-                    arg(&partial),
-                    matrix.grid(),
-                );
-                matrix.add_parts_of_two(&partial, [to_weight, to_bias]);
-            },
-        );
-        gradients.map(Some)
+        let fill = move |inputs: &_, outputs: &_| backward(inputs, outputs, &same_mask);
+        queue("add_norm_backward", inputs, gradients, fill).map(Some)
     })
+}
+
+fn backward(
+    [incoming, normalized, scales, weight]: &[CubeTensor; 4],
+    [to_x, to_residual, to_weight, to_bias]: &[CubeTensor; 4],
+    mask: &Option<Mask>,
+) {
+    let layout = Layout::by_rows(to_x);
+    let partial = layout.partial_sums(2);
+    kernels::residual_norm_backward::launch(
+        layout.client(),
+        CubeCount::new_1d(layout.parts as u32),
+        cube(),
+        layout.vector,
+        arg(incoming),
+        arg(normalized),
+        arg(scales),
+        arg(weight),
+        arg(to_x),
+        arg(to_residual),
+        arg(&partial),
+        layout.grid(),
+        draw(mask),
+        layout.steps(),
+        element(to_x),
+    );
+    layout.add_parts_of_two(&partial, [to_weight, to_bias]);
 }

@@ -1,6 +1,6 @@
 //! Queues our kernels among Burn's operations, and sizes their grids.
 
-use super::kernels::{BANDS, DropoutLaunch, GridLaunch, LANES, UNITS, sums};
+use super::kernels::{BANDS, GridLaunch, LANES, UNITS, sums};
 use crate::{parameters::INDEX_LIMIT, tape::Carrier};
 use burn::{
     backend::{
@@ -11,13 +11,12 @@ use burn::{
         },
         tensor::FloatTensor,
     },
-    tensor::{DType, Shape, Tensor},
+    tensor::{DType, Int, Shape, Tensor},
 };
 use burn_cubecl::{
     CubeBackend, kernel::into_contiguous, ops::numeric::empty_device_contiguous_dtype,
     tensor::CubeTensor,
 };
-use burnmark_cpu::dropout::Mask;
 use cubecl::{
     CubeCount, CubeDim, calculate_cube_count_elemwise, client::Client, ir::ElemType,
     prelude::BufferArg,
@@ -37,9 +36,16 @@ impl OnGpu {
         Self::of_any(tensor.inner().into_dispatch())
     }
 
+    /// In i32, as an input of a kernel.
+    pub fn of_ints<const D: usize>(tensor: Tensor<D, Int>) -> Self {
+        Self::of_any(tensor.inner().cast(DType::I32).into_dispatch())
+    }
+
     pub fn of_any(tensor: DispatchTensor) -> Self {
         match tensor.kind {
-            DispatchTensorKind::Cube(BackendTensor::Float(tensor)) => Self(tensor),
+            DispatchTensorKind::Cube(BackendTensor::Float(tensor) | BackendTensor::Int(tensor)) => {
+                Self(tensor)
+            }
             _ => unreachable!("GPU kernels are chosen on a GPU alone"),
         }
     }
@@ -125,7 +131,7 @@ pub(super) fn queue_many(
     outputs.into_iter().map(OnGpu).collect()
 }
 
-fn empty(beside: &CubeTensor, shape: Shape, dtype: DType) -> CubeTensor {
+pub(super) fn empty(beside: &CubeTensor, shape: Shape, dtype: DType) -> CubeTensor {
     empty_device_contiguous_dtype(beside.client.clone(), beside.device.clone(), shape, dtype)
 }
 
@@ -135,15 +141,6 @@ pub(super) fn arg(tensor: &CubeTensor) -> BufferArg {
 
 pub(super) fn element(tensor: &CubeTensor) -> ElemType {
     dtype_to_storage_type(tensor.dtype)
-}
-
-pub(super) fn dropout(mask: Option<Mask>) -> DropoutLaunch {
-    let Mask {
-        key,
-        threshold,
-        scale,
-    } = mask.unwrap_or(Mask::new(0.0, 0));
-    DropoutLaunch::new(key[0], key[1], threshold, scale)
 }
 
 pub(super) fn cube() -> CubeDim {
@@ -187,11 +184,6 @@ impl<'a> Matrix<'a> {
         GridLaunch::new(self.rows, self.columns, self.parts)
     }
 
-    /// For kernels that give each row a band.
-    pub fn by_rows(&self) -> CubeCount {
-        cubes(self.client(), self.rows.div_ceil(BANDS))
-    }
-
     /// For kernels that give each unit a part of a column.
     pub fn by_parts(&self) -> CubeCount {
         cubes(self.client(), self.parts * self.columns.div_ceil(LANES))
@@ -209,17 +201,6 @@ impl<'a> Matrix<'a> {
             Shape::new([count * self.parts * self.columns]),
             DType::F32,
         )
-    }
-
-    pub fn add_parts(&self, partial: &CubeTensor, total: &CubeTensor) {
-        sums::add_parts::launch(
-            self.client(),
-            self.by_columns(),
-            cube(),
-            arg(partial),
-            arg(total),
-            self.grid(),
-        );
     }
 
     pub fn add_parts_of_two(&self, partial: &CubeTensor, [first, second]: [&CubeTensor; 2]) {

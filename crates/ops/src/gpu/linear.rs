@@ -1,16 +1,17 @@
 //! A dense layer: Burn's products, with our kernels for all else.
 
 use super::{
-    OnGpu,
-    kernels::{UNITS, activation as kernels, sums},
-    launch::{Matrix, arg, cube, cubes, dropout, element, floats, queue},
+    Mask, OnGpu,
+    kernels::wide::{dense as kernels, totals},
+    keys::draw,
+    launch::{arg, cube, element, floats, queue},
+    layout::{Layout, one_each, vector_size},
 };
 use crate::{
     Ops,
     tape::{Tape, input},
 };
 use burn::tensor::{DType, Tensor};
-use burnmark_cpu::dropout::Mask;
 
 /// The side of the tile that a cube of Burn's products takes, at most.
 const TILE: usize = 128;
@@ -18,16 +19,16 @@ const TILE: usize = 128;
 const TILES_WANTED: usize = 256;
 const FEWEST_ROWS_IN_A_SLICE: usize = 512;
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub enum Activation {
     Relu(Option<Mask>),
     Gelu,
 }
 
 impl Activation {
-    fn mask(self) -> Option<Mask> {
+    fn mask(&self) -> Option<Mask> {
         match self {
-            Self::Relu(mask) => mask,
+            Self::Relu(mask) => mask.clone(),
             Self::Gelu => None,
         }
     }
@@ -35,20 +36,21 @@ impl Activation {
     fn forward(self, product: OnGpu, bias: OnGpu) -> OnGpu {
         let outputs = [product.spec()];
         let [output] = queue(
-            "activate",
+            "epilogue",
             [product, bias],
             outputs,
             move |[product, bias], [output]| {
-                let matrix = Matrix::of(product);
-                kernels::activate::launch(
-                    matrix.client(),
-                    matrix.by_parts(),
+                let layout = Layout::by_columns(product);
+                kernels::epilogue::launch(
+                    layout.client(),
+                    layout.count(),
                     cube(),
+                    layout.vector,
                     arg(product),
                     arg(bias),
                     arg(output),
-                    matrix.grid(),
-                    dropout(self.mask()),
+                    layout.grid(),
+                    draw(&self.mask()),
                     matches!(self, Self::Gelu),
                     element(product),
                 );
@@ -61,27 +63,28 @@ impl Activation {
     fn backward(self, inputs: [OnGpu; 3]) -> [OnGpu; 2] {
         let outputs = [inputs[0].spec(), inputs[1].spec()];
         queue(
-            "activate_backward",
+            "epilogue_backward",
             inputs,
             outputs,
             move |[product, bias, incoming], [outgoing, to_bias]| {
-                let matrix = Matrix::of(product);
-                let partial = matrix.partial_sums(1);
-                kernels::activate_backward::launch(
-                    matrix.client(),
-                    matrix.by_parts(),
+                let layout = Layout::by_columns(product);
+                let partial = layout.partial_sums(1);
+                kernels::epilogue_backward::launch(
+                    layout.client(),
+                    layout.count(),
                     cube(),
+                    layout.vector,
                     arg(product),
                     arg(bias),
                     arg(incoming),
                     arg(outgoing),
                     arg(&partial),
-                    matrix.grid(),
-                    dropout(self.mask()),
+                    layout.grid(),
+                    draw(&self.mask()),
                     matches!(self, Self::Gelu),
                     element(product),
                 );
-                matrix.add_parts(&partial, to_bias);
+                layout.add_parts(&partial, to_bias);
             },
         )
     }
@@ -109,7 +112,7 @@ pub fn linear<const D: usize>(
     let (output, kept) = match activation {
         Some(activation) => {
             let (product, bias) = (OnGpu::of(product), OnGpu::of(bias));
-            let output = activation.forward(product.clone(), bias.clone());
+            let output = activation.clone().forward(product.clone(), bias.clone());
             (output.into_tensor(), Some((activation, product, bias)))
         }
         None => (product + bias.cast(dtype).unsqueeze(), None),
@@ -144,19 +147,20 @@ fn column_sums(values: OnGpu, columns: usize) -> OnGpu {
         [values],
         [floats([columns])],
         |[values], [total]| {
-            let matrix = Matrix::of(values);
-            let partial = matrix.partial_sums(1);
-            let (client, count) = (matrix.client(), matrix.by_parts());
-            sums::sum_columns::launch(
+            let layout = Layout::by_columns(values);
+            let partial = layout.partial_sums(1);
+            let (client, count) = (layout.client(), layout.count());
+            totals::column_parts::launch(
                 client,
                 count,
                 cube(),
+                layout.vector,
                 arg(values),
                 arg(&partial),
-                matrix.grid(),
+                layout.grid(),
                 element(values),
             );
-            matrix.add_parts(&partial, total);
+            layout.add_parts(&partial, total);
         },
     );
     total
@@ -184,15 +188,16 @@ fn weight_gradient(gradient: Tensor<2>, x: Tensor<2>) -> OnGpu {
         [floats([outputs, inputs])],
         move |[slices], [total]| {
             let (client, size) = (&slices.client, outputs * inputs);
-            let grid = cubes(client, size.div_ceil(UNITS as usize));
-            sums::add_slices::launch(
+            let vector = vector_size(slices, size);
+            totals::total_slices::launch(
                 client,
-                grid,
+                one_each(client, size / vector),
                 cube(),
+                vector,
                 arg(slices),
                 arg(total),
                 count,
-                size,
+                size / vector,
                 element(slices),
             );
         },

@@ -7,11 +7,21 @@ pub(crate) mod batch_norm;
 pub(crate) mod buffers;
 #[allow(dead_code)]
 pub(crate) mod copies;
+pub(crate) mod dropout;
+pub(crate) mod embedding;
+pub(crate) mod flash;
 pub mod kernels;
+mod keys;
 mod launch;
+mod layout;
 pub(crate) mod linear;
+pub(crate) mod logit;
+pub(crate) mod loss;
 pub(crate) mod softmax;
 pub(crate) mod update;
 
 pub(crate) use buffers::drain;
+#[doc(hidden)]
+pub use keys::Keys;
+pub(crate) use keys::Mask;
 pub(crate) use launch::{OnGpu, require_indexable};

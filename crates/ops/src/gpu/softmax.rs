@@ -1,13 +1,14 @@
 //! What lies between attention's two products.
 
 use super::{
-    OnGpu,
-    kernels::rows as kernels,
-    launch::{Matrix, arg, cube, dropout, element, floats, queue},
+    Mask, OnGpu,
+    kernels::wide::softmax as kernels,
+    keys::draw,
+    launch::{arg, cube, element, floats, queue},
+    layout::Layout,
 };
 use crate::tape::{Tape, input};
 use burn::tensor::Tensor;
-use burnmark_cpu::dropout::Mask;
 
 /// `dropout(softmax(scores + key_bias))` in the type of `scores`, which are [batch, heads, length,
 /// length]. The backward pass works the probabilities out again.
@@ -15,26 +16,28 @@ pub fn attention_weights(scores: Tensor<4>, key_bias: Tensor<2>, mask: Option<Ma
     let tape = Tape::new([input(&scores)]);
     let [batch, heads, length, _] = scores.dims();
     let (scores, key_bias) = (OnGpu::of(scores), OnGpu::of(key_bias));
+    let same_mask = mask.clone();
     let (inputs, outputs) = (
         [scores.clone(), key_bias.clone()],
         [scores.spec(), floats([batch * heads * length])],
     );
     let [output, logs] = queue(
-        "attend",
+        "softmax",
         inputs,
         outputs,
         move |[scores, key_bias], [output, logs]| {
-            let matrix = Matrix::of(scores);
-            kernels::attend::launch(
-                matrix.client(),
-                matrix.by_rows(),
+            let layout = Layout::by_rows(scores);
+            kernels::softmax::launch(
+                layout.client(),
+                layout.count(),
                 cube(),
+                layout.vector,
                 arg(scores),
                 arg(key_bias),
                 arg(output),
                 arg(logs),
-                matrix.grid(),
-                dropout(mask),
+                layout.grid(),
+                draw(&mask),
                 heads * length,
                 element(scores),
             );
@@ -43,22 +46,23 @@ pub fn attention_weights(scores: Tensor<4>, key_bias: Tensor<2>, mask: Option<Ma
     tape.finish(output, move |incoming| {
         let (outputs, inputs) = ([scores.spec()], [scores, key_bias, logs, incoming]);
         let gradients = queue(
-            "attend_backward",
+            "softmax_backward",
             inputs,
             outputs,
             move |[scores, key_bias, logs, incoming], [outgoing]| {
-                let matrix = Matrix::of(scores);
-                kernels::attend_backward::launch(
-                    matrix.client(),
-                    matrix.by_rows(),
+                let layout = Layout::by_rows(scores);
+                kernels::softmax_backward::launch(
+                    layout.client(),
+                    layout.count(),
                     cube(),
+                    layout.vector,
                     arg(scores),
                     arg(key_bias),
                     arg(logs),
                     arg(incoming),
                     arg(outgoing),
-                    matrix.grid(),
-                    dropout(mask),
+                    layout.grid(),
+                    draw(&same_mask),
                     heads * length,
                     element(scores),
                 );

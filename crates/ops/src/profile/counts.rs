@@ -10,15 +10,26 @@ pub fn note_wait() {
     WAITS.fetch_add(1, Relaxed);
 }
 
+/// What CubeCL's and Burn's observers cannot see.
+static WRITTEN_BYTES: AtomicU64 = AtomicU64::new(0);
+
+#[cfg(feature = "gpu")]
+pub(crate) fn note_upload(bytes: u64) {
+    WRITTEN_BYTES.fetch_add(bytes, Relaxed);
+}
+
 /// Runs `step`, which ends by waiting for `device`. Only its waits are counted on `cpu`.
 #[cfg_attr(not(feature = "gpu"), expect(unused_variables))]
 pub fn count(device: &Device, step: impl FnOnce() -> Result<()>) -> Result<Counts> {
     #[cfg(feature = "gpu")]
     let counter = super::observers::Counter::start(device)?;
-    let before = WAITS.load(Relaxed);
+    let totals = [&WAITS, &WRITTEN_BYTES];
+    let before = totals.map(|total| total.load(Relaxed));
     step()?;
+    let [waits, bytes] = [0, 1].map(|it| totals[it].load(Relaxed) - before[it]);
     let counts = Counts {
-        waits: Some(WAITS.load(Relaxed) - before),
+        waits: Some(waits),
+        uploaded_bytes: (bytes > 0).then_some(bytes),
         ..Counts::default()
     };
     #[cfg(feature = "gpu")]

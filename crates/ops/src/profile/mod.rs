@@ -7,6 +7,8 @@ mod counts;
 mod observers;
 mod operator;
 
+#[cfg(feature = "gpu")]
+pub(crate) use counts::note_upload;
 pub use counts::{count, note_wait};
 pub(crate) use operator::Operator;
 

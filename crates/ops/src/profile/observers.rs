@@ -95,7 +95,9 @@ impl Counter {
         self.device.sync().map_err(device_failure)?;
         Ok(Counts {
             launches: Some(self.totals.launches.load(Relaxed)),
-            uploaded_bytes: Some(self.totals.uploaded.load(Relaxed)),
+            uploaded_bytes: Some(
+                self.totals.uploaded.load(Relaxed) + counts.uploaded_bytes.unwrap_or(0),
+            ),
             allocated_bytes: Some(self.totals.allocated.load(Relaxed)),
             ..counts
         })

@@ -3,6 +3,8 @@
 
 #![cfg(target_os = "linux")]
 
+mod wide;
+
 use burnmark_core::{nvidia::Toolkit, testing::repository};
 use burnmark_ops::{
     gpu::kernels::{self as models, activation, batch_norm, rows, sums, update},
@@ -21,8 +23,17 @@ use cubecl_cpp::{
     target::Cuda,
 };
 use cudarc::nvrtc::{CompileOptions, compile_ptx_with_opts};
-use std::{collections::BTreeSet, sync::Arc, sync::LazyLock};
+use std::{
+    collections::BTreeSet,
+    path::Path,
+    sync::{
+        Arc, LazyLock,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+};
 
+const AMPERE: &str = "sm_80";
+const HOPPER: &str = "sm_90a";
 const B: BufferCompilationArg = BufferCompilationArg { inplace: None };
 
 /// An H100, as far as code generation asks.
@@ -147,11 +158,11 @@ fn the_headers_for_tensor_cores_and_asynchronous_copies_are_found() {
             mma_sync(sum, left, right, sum);
             store_matrix_sync(c, sum, 16, mem_row_major);
         }";
-    assert!(compile("product", source).contains("wmma.mma"));
+    assert!(compile("product", source, HOPPER).contains("wmma.mma"));
 }
 
 /// With NVRTC and the headers as a binary finds them.
-fn compile(name: &str, source: &str) -> String {
+fn compile(name: &str, source: &str, architecture: &'static str) -> String {
     static TOOLKIT: LazyLock<Toolkit> = LazyLock::new(|| {
         let toolkit = Toolkit::find([99, 0]).expect("scripts/test.sh installs NVRTC");
         for library in &toolkit.libraries {
@@ -161,10 +172,11 @@ fn compile(name: &str, source: &str) -> String {
         toolkit
     });
     let options = CompileOptions {
-        arch: Some("sm_90a"),
+        arch: Some(architecture),
         include_paths: ["include", "include/cccl"]
             .map(|folder| TOOLKIT.root.join(folder).display().to_string())
             .into(),
+        options: vec!["--ptxas-options=--warn-on-spills,--warning-as-error".into()],
         ..CompileOptions::default()
     };
     let ptx = compile_ptx_with_opts(source, options);
@@ -172,24 +184,60 @@ fn compile(name: &str, source: &str) -> String {
         .to_src()
 }
 
-#[test]
-fn every_kernel_compiles_with_nvrtc() {
+/// The PTX for each architecture. `BURNMARK_KERNEL_DUMP` names a folder to keep it in, with its source.
+fn lowered(name: &str, kernel: KernelDefinition, architectures: &[&'static str]) -> Vec<String> {
+    static DUMPED: AtomicUsize = AtomicUsize::new(0);
     let mut generation = CompilationOptions::default();
     generation.supports_features.grid_constants = true;
-    for (name, kernel) in kernels() {
-        let source = CppCompiler::<Cuda>::default().compile(kernel, &generation);
-        let source = source
-            .unwrap_or_else(|cause| panic!("{name}: {cause}"))
-            .to_string();
-        let ptx = compile(name, &source);
+    let source = CppCompiler::<Cuda>::default().compile(kernel, &generation);
+    let source = (source.unwrap_or_else(|cause| panic!("{name}: {cause}"))).to_string();
+    let lower = |architecture: &&'static str| {
+        let ptx = compile(name, &source, architecture);
+        if let Some(folder) = std::env::var_os("BURNMARK_KERNEL_DUMP") {
+            let number = DUMPED.fetch_add(1, Relaxed);
+            let path = Path::new(&folder).join(format!("{name}-{number}-{architecture}"));
+            std::fs::write(path.with_extension("cu"), &source).unwrap();
+            std::fs::write(path.with_extension("ptx"), &ptx).unwrap();
+        }
         assert!(
-            ptx.contains(".entry") && ptx.contains("st.global"),
+            ["st.global", "atom."].iter().any(|it| ptx.contains(it)),
             "{name} stores nothing"
         );
         assert!(
             !ptx.contains(".local"),
             "{name} keeps an array outside its registers"
         );
+        ptx
+    };
+    architectures.iter().map(lower).collect()
+}
+
+#[test]
+fn every_kernel_compiles_without_spills() {
+    let mut seen = BTreeSet::new();
+    // The architectures differ in bf16's arithmetic, and each kernel's last form is in bf16.
+    for (name, kernel) in kernels().into_iter().rev() {
+        match seen.insert(name) {
+            true => lowered(name, kernel, &[HOPPER, AMPERE]),
+            false => lowered(name, kernel, &[HOPPER]),
+        };
+    }
+}
+
+#[test]
+fn wide_kernels_move_16_bytes_at_once_and_do_not_spill() {
+    let mut seen = BTreeSet::new();
+    for kernel in wide::kernels() {
+        let (name, mut architectures) = (kernel.name, vec![HOPPER]);
+        architectures.extend((!kernel.needs_hopper && seen.insert(name)).then_some(AMPERE));
+        for ptx in lowered(name, kernel.definition, &architectures) {
+            for wanted in &kernel.wanted {
+                assert!(ptx.contains(wanted), "{name} has no {wanted}");
+            }
+            let mut loads = ptx.lines().filter(|line| line.contains("ld.global"));
+            let narrow = loads.find(|line| ["u16", "b16"].iter().any(|it| line.contains(it)));
+            assert_eq!(narrow, None, "{name} loads halves one by one");
+        }
     }
 }
 
@@ -211,6 +259,9 @@ fn no_kernel_is_left_out_of_the_compile_test() {
     }
     assert_eq!(
         written,
-        kernels().iter().map(|kernel| kernel.0.to_owned()).collect()
+        (kernels().iter().map(|kernel| kernel.0))
+            .chain(wide::kernels().iter().map(|kernel| kernel.name))
+            .map(str::to_owned)
+            .collect()
     );
 }

@@ -13,6 +13,8 @@ pub mod batch_norm;
 pub mod rows;
 pub mod sums;
 pub mod update;
+#[doc(hidden)]
+pub mod wide;
 
 use cubecl::prelude::*;
 
