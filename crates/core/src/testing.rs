@@ -123,6 +123,34 @@ pub fn nvidia_stand_in() -> TempDir {
     folder
 }
 
+/// A folder for `LD_LIBRARY_PATH`, with a stand-in for a card's driver, cuBLASLt and cuDNN that
+/// computes on the host. The test is skipped without NVIDIA's headers, which PyTorch's wheels bring.
+pub fn stand_in_card() -> Option<TempDir> {
+    let script = "import sysconfig; print(sysconfig.get_path('purelib'))";
+    let packages = PathBuf::from(succeed(python().args(["-c", script])).trim_end());
+    let headers = ["nvidia/cu13", "nvidia/cudnn", "triton/backends/nvidia"];
+    let headers = headers.map(|wheel| packages.join(wheel).join("include"));
+    if !headers.iter().all(|folder| folder.is_dir()) {
+        skip("the twins' PyTorch is no build for CUDA 13");
+        return None;
+    }
+    let folder = tempfile::tempdir().expect("a temporary folder");
+    let driver = folder.path().join("libcuda.so.1");
+    let mut compile = Command::new("cc");
+    compile.current_dir(repository().join("crates/core/tests/stand_in_card"));
+    compile.args("-shared -fPIC -O1 -w driver.c cublas_lt.c cudnn.c -o".split(' '));
+    compile.arg(&driver);
+    for folder in &headers {
+        compile.arg("-I").arg(folder);
+    }
+    succeed(&mut compile);
+    // Links, so that all share one state.
+    for name in ["libcuda.so", "libcublasLt.so.13", "libcudnn.so.9"] {
+        std::fs::hard_link(&driver, folder.path().join(name)).expect("the folder is writable");
+    }
+    Some(folder)
+}
+
 /// A span of a `trace.json`, in microseconds.
 #[derive(Clone, Debug)]
 pub struct TraceSpan {

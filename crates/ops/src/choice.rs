@@ -224,6 +224,10 @@ impl Ops {
         tensor.cast(self.precision.dtype())
     }
 
+    pub(crate) fn is_tuned_on_gpu(&self) -> bool {
+        !self.on_cpu() && self.implementation == Implementation::Tuned
+    }
+
     /// Whether `operator` takes its arm for f32 activations on `cpu`.
     pub(crate) fn tuned_on_cpu(&self, operator: &'static str) -> bool {
         self.on_cpu() && self.precision == Precision::F32 && self.swap_in(operator)

@@ -29,8 +29,8 @@ pub(crate) enum Epilogue {
 #[cfg(feature = "gpu")]
 pub(crate) static CONTEST: Contest = Contest {
     operator: "linear",
-    arms: &[Arm::Ours],
-    obstacle: |_, _, _| None,
+    arms: &[Arm::Ours, Arm::CublasLt],
+    obstacle: |ops, arm, _| gpu::libraries::obstacle(ops, arm),
     call: |ops, case, inputs| {
         let ([rows], [width, outputs, epilogue]) = (case.sizes(), case.exact());
         let epilogue = [
@@ -96,7 +96,8 @@ impl Ops {
                 Epilogue::Gelu => 2,
             };
             let (rows, training) = (x.shape().num_elements() / inputs, weight.is_autodiff());
-            if self.arm(&CONTEST, [rows], [inputs, outputs, kind], training) == Arm::Ours {
+            let arm = self.arm(&CONTEST, [rows], [inputs, outputs, kind], training);
+            if arm != Arm::Stock {
                 let activation = match epilogue {
                     Epilogue::None => None,
                     Epilogue::Relu(dropout) => {
@@ -104,7 +105,11 @@ impl Ops {
                     }
                     Epilogue::Gelu => Some(gpu::linear::Activation::Gelu),
                 };
-                return gpu::linear::linear(self, self.lowered(x), weight, bias, activation);
+                let linear = match arm {
+                    Arm::CublasLt => gpu::linear::linear_by_library,
+                    _ => gpu::linear::linear,
+                };
+                return linear(self, self.lowered(x), weight, bias, activation);
             }
         }
         let (bias, weight) = (bias.map(|bias| self.lowered(bias)), self.lowered(weight));

@@ -110,6 +110,8 @@ fn row(task: &Task, entry: &Entry) -> Vec<(&'static str, String)> {
                 .map(|it| it.doubtful_percentile().is_some().to_string())
                 .unwrap_or_default(),
         ),
+        ("with_cublaslt", has_mark("with cuBLASLt")),
+        ("with_cudnn", has_mark("with cuDNN")),
     ]
 }
 

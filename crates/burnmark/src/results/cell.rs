@@ -130,8 +130,11 @@ pub fn is_unfinished(record: &Record) -> bool {
 pub fn marks(record: &Record) -> impl Iterator<Item = &'static str> {
     let software = record.device.as_ref().is_some_and(|device| device.software);
     let unmeasured = record.tuned_operators.iter().any(|op| !op.measured);
+    let ran = |arm| (record.tuned_operators.iter()).any(|op| op.arm.as_deref() == Some(arm));
     let marks = [
         (software, "software adapter"),
+        (ran("cublaslt"), "with cuBLASLt"),
+        (ran("cudnn"), "with cuDNN"),
         (unmeasured, "unmeasured tuning"),
         (!is_checked(record), "unchecked"),
     ];

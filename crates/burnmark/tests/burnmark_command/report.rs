@@ -36,6 +36,36 @@ fn the_answer_is_the_fastest_passing_setting_on_a_real_device() {
 }
 
 #[test]
+fn a_figure_that_leans_on_a_vendor_is_marked_beside_burn_s_own() {
+    let sandbox = Sandbox::new();
+    let gpu = json!({"backend": "cuda", "name": "GPU"});
+    let arms = json!([
+        {"name": "conv", "measured": true, "arm": "cudnn"},
+        {"name": "linear", "measured": true, "arm": "ours", "passed_over": [{"arm": "cublaslt"}]},
+    ]);
+    let tuned = json!({"device": gpu, "tuned_operators": arms});
+    sandbox.add_runs("all/tuned", &steady(900.0), tuned);
+    let stock = json!({"device": gpu, "implementation": "stock"});
+    sandbox.add_runs("all/stock", &steady(300.0), stock);
+
+    let report = sandbox.burnmark("report all --format markdown");
+    let wanted = [
+        "(with cuDNN) | 900 samples/s",
+        "| 300 ±1.0% | 900 ±1.0% (with cuDNN) |",
+    ];
+    report.expect(0, &wanted).without("cuBLASLt");
+    let comparison = sandbox.burnmark("compare all/stock all/tuned");
+    comparison.expect(0, &["B: with cuDNN"]).without("A: with");
+    for row in csv_rows(&sandbox) {
+        assert_eq!(
+            row["with_cudnn"] == "true",
+            row["implementation"] == "tuned"
+        );
+        assert_eq!(row["with_cublaslt"], "false");
+    }
+}
+
+#[test]
 fn a_ratio_needs_the_same_device_and_setting() {
     let twin_at = |device: Value, batch: u32| {
         let sandbox = Sandbox::new();

@@ -1,4 +1,4 @@
-//! The few calls of the CUDA driver that the profiler and the sensors need.
+//! The few calls of the CUDA driver that the profiler, the sensors and the search for libraries need.
 
 use libloading::Library;
 use std::{
@@ -75,4 +75,17 @@ impl Driver {
         );
         outcome.and(call!(self, "cuCtxPopCurrent_v2", &mut context => *mut Context))
     }
+}
+
+/// The newest CUDA that the driver runs, or `None` without a driver.
+pub fn driver_version() -> Option<[u32; 2]> {
+    let mut version = 0;
+    // SAFETY: the driver is made to be loaded this way. The signature is that of cuda.h, the call
+    // needs no `cuInit`, and the pointer is valid for one int.
+    let status = unsafe {
+        let driver = ManuallyDrop::new(Library::new("libcuda.so.1").ok()?);
+        let get = driver.get::<unsafe extern "C" fn(*mut c_int) -> c_int>("cuDriverGetVersion");
+        get.ok()?(&mut version)
+    };
+    (status == 0).then(|| [version / 1000, version % 1000 / 10].map(|part| part as u32))
 }

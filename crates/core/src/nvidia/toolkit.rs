@@ -1,4 +1,4 @@
-//! Finds NVRTC and CUDA's headers, in a toolkit or among the wheels that PyTorch brings.
+//! Finds NVRTC, CUDA's headers and NVIDIA's other libraries, in a toolkit or among the wheels that PyTorch brings.
 
 use crate::host;
 use std::{
@@ -72,6 +72,30 @@ impl Toolkit {
             root,
         })
     }
+}
+
+/// A file with one of these names: on `LD_LIBRARY_PATH`, in a toolkit, or among Python's wheels.
+pub(super) fn find_library(names: &[String]) -> Option<PathBuf> {
+    let named = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
+    let named = env::split_paths(&named).filter(|folder| !folder.as_os_str().is_empty());
+    let roots = toolkit_roots();
+    let installed = roots.iter().flat_map(|it| Installation::at(it).libraries);
+    first_file(named.chain(installed), names)
+        .or_else(|| first_file(wheel_libraries(&python_packages()), names))
+}
+
+fn first_file(folders: impl IntoIterator<Item = PathBuf>, names: &[String]) -> Option<PathBuf> {
+    let in_folder = |folder: PathBuf| names.iter().map(move |name| folder.join(name));
+    folders
+        .into_iter()
+        .flat_map(in_folder)
+        .find(|file| file.is_file())
+}
+
+/// cuBLAS for CUDA 13, cuBLAS for CUDA 12, and cuDNN for either.
+fn wheel_libraries(packages: &[PathBuf]) -> impl Iterator<Item = PathBuf> {
+    let wheels = ["nvidia/cu13/lib", "nvidia/cublas/lib", "nvidia/cudnn/lib"];
+    (packages.iter()).flat_map(move |folder| wheels.map(|wheel| folder.join(wheel)))
 }
 
 fn is_complete(headers: &Path) -> bool {
@@ -194,6 +218,26 @@ mod tests {
             fs::create_dir_all(file.parent().unwrap()).unwrap();
             fs::write(file, content).unwrap();
         }
+    }
+
+    #[test]
+    fn it_takes_libraries_from_wheels_that_the_driver_can_run() {
+        use crate::nvidia::libraries::Library::{CublasLt, Cudnn};
+        let folder = tempfile::tempdir().unwrap();
+        let files = [
+            "nvidia/cu13/lib/libcublasLt.so.13",
+            "nvidia/cublas/lib/libcublasLt.so.12",
+            "nvidia/cudnn/lib/libcudnn.so.9",
+        ];
+        put(folder.path(), &files, "");
+        let packages = [folder.path().to_owned()];
+        let wanted = [CublasLt.files(13), CublasLt.files(12), Cudnn.files(12)];
+        let find = |names: &[String]| first_file(wheel_libraries(&packages), names);
+        assert_eq!(
+            wanted.map(|names| find(&names)),
+            files.map(|file| Some(packages[0].join(file)))
+        );
+        assert_eq!(find(&CublasLt.files(11)), None);
     }
 
     #[test]

@@ -1,9 +1,13 @@
 //! CUDA needs a driver, NVRTC and the toolkit's headers at run time. Burn panics without any of them.
 
 use burn::tensor::Device;
-use burnmark_core::{Error, Result, nvidia::Toolkit, record};
+use burnmark_core::{
+    Error, Result,
+    nvidia::{Toolkit, driver_version},
+    record,
+};
 use cudarc::{driver, nvrtc};
-use std::{ffi::c_int, mem::ManuallyDrop, sync::OnceLock};
+use std::sync::OnceLock;
 
 /// NVRTC and headers that suit this machine's driver, if it has one. The search starts no thread.
 pub(super) fn toolkit() -> Option<&'static Toolkit> {
@@ -69,17 +73,4 @@ pub(super) fn open(index: usize) -> (Device, record::Device) {
         ..Default::default()
     };
     (device, description)
-}
-
-/// Not through cudarc, which panics at a library that lacks the function.
-fn driver_version() -> Option<[u32; 2]> {
-    let mut version = 0;
-    // SAFETY: the driver is made to be loaded this way. The signature is that of cuda.h, the call
-    // needs no `cuInit`, and the pointer is valid for one int.
-    let status = unsafe {
-        let driver = ManuallyDrop::new(libloading::Library::new("libcuda.so.1").ok()?);
-        let get = driver.get::<unsafe extern "C" fn(*mut c_int) -> c_int>("cuDriverGetVersion");
-        get.ok()?(&mut version)
-    };
-    (status == 0).then(|| [version / 1000, version % 1000 / 10].map(|part| part as u32))
 }

@@ -19,10 +19,15 @@ pub use worker::serve;
 /// Every contest of ours, for the child process that is given one by its name.
 static CONTESTS: &[&Contest] = &[
     &crate::attention::CONTEST,
+    &crate::conv::contests::CONV,
+    &crate::conv::contests::MAX_POOL,
+    &crate::conv::contests::MEAN_POOL,
+    &crate::conv::contests::NORM_RELU,
     &crate::embedding::CONTEST,
     &crate::layer_norm::CONTEST,
     &crate::linear::CONTEST,
     &crate::logit::CONTEST,
     &crate::loss::BINARY_CROSS_ENTROPY,
     &crate::loss::CROSS_ENTROPY,
+    &crate::matmul::gpu::CONTEST,
 ];

@@ -1,10 +1,16 @@
 //! The operators of a residual convolutional network.
 
+#[cfg(feature = "gpu")]
+pub(crate) mod contests;
 mod tuned;
 
 use crate::Ops;
 #[cfg(feature = "gpu")]
-use crate::gpu;
+use crate::{
+    arms::Arm,
+    gpu,
+    tape::{Tape, input},
+};
 use burn::{
     module::{Module, Param, RunningState},
     tensor::{
@@ -19,6 +25,9 @@ use std::fmt::Display;
 /// PyTorch's defaults.
 pub(crate) const EPSILON: f64 = 1e-5;
 pub(crate) const MOMENTUM: f64 = 0.1;
+
+const TO_CHANNELS_FIRST: [usize; 4] = [0, 3, 1, 2];
+const TO_CHANNELS_LAST: [usize; 4] = [0, 2, 3, 1];
 
 /// Feature maps, laid out as their arm wants them: Burn's calls take channels first, and the tuned
 /// kernels take them last.
@@ -82,9 +91,13 @@ pub enum Shortcut<'a> {
 impl Ops {
     /// From [images, height, width, channels].
     pub fn maps(&self, images: Tensor<4>) -> Maps {
-        match self.channels_last() {
+        #[cfg(feature = "gpu")]
+        if self.is_tuned_on_gpu() {
+            return Maps(gpu::conv::lowered_images(self, images));
+        }
+        match self.has_whole_blocks() {
             true => Maps(images),
-            false => Maps(self.lowered(images).permute([0, 3, 1, 2])),
+            false => Maps(self.lowered(images).permute(TO_CHANNELS_FIRST)),
         }
     }
 
@@ -95,7 +108,7 @@ impl Ops {
 
     /// One to three layers, each followed by a ReLU.
     pub fn conv_block(&self, maps: Maps, layers: &[ConvNorm], shortcut: Shortcut) -> Maps {
-        if self.channels_last() {
+        if self.has_whole_blocks() {
             let op = self.operator("conv_norm_relu");
             let output = tuned::block(op.input(maps.0), layers, shortcut);
             return Maps(op.output(output));
@@ -119,24 +132,58 @@ impl Ops {
         if self.tuned_on_cpu("max_pool") {
             return Maps(op.output(tuned::max_pool(maps, kernel, stride)));
         }
+        #[cfg(feature = "gpu")]
+        {
+            let [images, height, width, channels] = maps.dims();
+            let (sizes, exact) = ([images, height, width], [channels, kernel, stride]);
+            if self.arm(&contests::MAX_POOL, sizes, exact, maps.is_autodiff()) == Arm::Ours {
+                return Maps(op.output(gpu::pool::max_pool(maps, kernel, stride)));
+            }
+        }
         let options = MaxPoolOptions::new([kernel; 2])
             .with_stride([stride; 2])
             .with_padding([kernel / 2; 2]);
-        Maps(op.output(module::max_pool2d(maps, options)))
+        let pooled = module::max_pool2d(self.for_burn(maps), options);
+        Maps(op.output(self.as_kept(pooled)))
     }
 
     /// The mean of each map: [images, channels].
     pub fn global_average(&self, maps: Maps) -> Tensor<2> {
         let op = self.operator("mean_pool");
         let maps = op.input(maps.0);
-        op.output(match self.tuned_on_cpu("mean_pool") {
-            true => tuned::global_average(maps),
-            false => module::adaptive_avg_pool2d(maps, [1, 1]).flatten(1, 3),
-        })
+        if self.tuned_on_cpu("mean_pool") {
+            return op.output(tuned::global_average(maps));
+        }
+        #[cfg(feature = "gpu")]
+        {
+            let [images, height, width, channels] = maps.dims();
+            let (sizes, training) = ([images, height, width], maps.is_autodiff());
+            if self.arm(&contests::MEAN_POOL, sizes, [channels], training) == Arm::Ours {
+                return op.output(gpu::pool::global_average(maps));
+            }
+        }
+        op.output(module::adaptive_avg_pool2d(self.for_burn(maps), [1, 1]).flatten(1, 3))
     }
 
-    fn channels_last(&self) -> bool {
+    /// Whether the arms for `cpu` run.
+    fn has_whole_blocks(&self) -> bool {
         self.tuned_on_cpu("conv_norm_relu")
+    }
+
+    /// Maps for one of Burn's calls. On a GPU those too keep channels last in memory, so nothing moves.
+    fn for_burn(&self, maps: Tensor<4>) -> Tensor<4> {
+        match self.is_tuned_on_gpu() {
+            true => maps.permute(TO_CHANNELS_FIRST),
+            false => maps,
+        }
+    }
+
+    /// Undoes [`Ops::for_burn`].
+    fn as_kept(&self, maps: Tensor<4>) -> Tensor<4> {
+        match self.is_tuned_on_gpu() {
+            true => maps.permute(TO_CHANNELS_LAST),
+            false => maps,
+        }
     }
 
     fn conv_norm(
@@ -146,21 +193,61 @@ impl Ops {
         shortcut: Option<Tensor<4>>,
         has_relu: bool,
     ) -> Tensor<4> {
-        let padding = layer.filters.dims()[2] / 2;
-        let options = ConvOptions::new([layer.stride; 2], [padding; 2], [1; 2], 1);
-        let op = self.operator("conv");
-        let (x, filters) = (op.input(x), self.lowered(op.input(layer.filters.val())));
-        let x = op.output(module::conv2d(x, filters, None, options));
+        let x = self.conv(x, layer.filters.val(), layer.stride);
+        self.norm_relu(x, layer.norm, shortcut, has_relu)
+    }
 
+    fn conv(&self, x: Tensor<4>, filters: Tensor<4>, stride: usize) -> Tensor<4> {
+        let op = self.operator("conv");
+        let (x, filters) = (op.input(x), op.input(filters));
+        let kernel = filters.dims()[2];
+        #[cfg(feature = "gpu")]
+        if self.is_tuned_on_gpu() {
+            let (shape @ [images, height, width, channels], [count, ..]) =
+                (x.dims(), filters.dims());
+            assert_eq!(filters.dims(), [count, channels, kernel, kernel]);
+            let [x_wanted] = Tape::<1, gpu::OnGpu>::new([input(&x)]).wanted();
+            let exact = [channels, count, kernel, stride, x_wanted.into()];
+            let arm = self.arm(
+                &contests::CONV,
+                [images, height, width],
+                exact,
+                filters.is_autodiff(),
+            );
+            if arm != Arm::Stock {
+                let windows = burnmark_cpu::conv::Windows::new(shape, kernel, stride);
+                let conv = gpu::conv::Conv {
+                    arm,
+                    windows,
+                    filters: count,
+                };
+                return op.output(conv.apply(self, x, filters));
+            }
+        }
+        let options = ConvOptions::new([stride; 2], [kernel / 2; 2], [1; 2], 1);
+        let output = module::conv2d(self.for_burn(x), self.lowered(filters), None, options);
+        op.output(self.as_kept(output))
+    }
+
+    fn norm_relu(
+        &self,
+        x: Tensor<4>,
+        norm: &BatchNorm,
+        shortcut: Option<Tensor<4>>,
+        has_relu: bool,
+    ) -> Tensor<4> {
         let op = self.operator("norm_relu");
         let (x, shortcut) = (op.input(x), shortcut.map(|it| op.input(it)));
         #[cfg(feature = "gpu")]
-        if self.tuned_on_gpu("norm_relu") {
-            return op.output(gpu::batch_norm::batch_norm(
-                x, layer.norm, shortcut, has_relu,
-            ));
+        {
+            let [images, height, width, channels] = x.dims();
+            let exact = [channels, shortcut.is_some().into(), has_relu.into()];
+            let sizes = [images, height, width];
+            if self.arm(&contests::NORM_RELU, sizes, exact, norm.is_training()) == Arm::Ours {
+                return op.output(gpu::batch_norm::batch_norm(x, norm, shortcut, has_relu));
+            }
         }
-        let normalized = self.stock_norm(x.cast(DType::F32), layer.norm);
+        let normalized = self.as_kept(self.stock_norm(self.for_burn(x).cast(DType::F32), norm));
         let sum = shortcut
             .into_iter()
             .fold(normalized, |sum, term| sum + term);

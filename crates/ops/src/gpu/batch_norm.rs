@@ -1,25 +1,28 @@
-//! Batch norm, the shortcut and ReLU, in the type of the maps.
+//! Batch norm, the shortcut and ReLU, on channels-last maps and in their type.
 
 use super::{
     OnGpu,
-    kernels::batch_norm as kernels,
-    launch::{Matrix, arg, cube, element, floats, queue},
+    kernels::wide::batch_norm as kernels,
+    launch::{arg, cube, element, queue},
+    layout::Layout,
 };
 use crate::{
     conv::{BatchNorm, EPSILON, MOMENTUM},
     tape::{Tape, input},
 };
-use burn::tensor::Tensor;
-
-/// Burn's convolutions take and give channels first, but keep them last in memory, so this moves nothing.
-const TO_CHANNELS_LAST: [usize; 4] = [0, 2, 3, 1];
-const TO_CHANNELS_FIRST: [usize; 4] = [0, 3, 1, 2];
+use burn::{
+    backend::fusion::custom::TensorSpec,
+    tensor::{Shape, Tensor},
+};
 
 #[derive(Clone, Copy)]
 struct Steps {
     has_shortcut: bool,
     has_relu: bool,
 }
+
+/// The mean, the variance, the weight and the bias.
+type Channels = [OnGpu; 4];
 
 /// `norm(x) + shortcut`, perhaps with a ReLU.
 pub fn batch_norm(
@@ -28,10 +31,6 @@ pub fn batch_norm(
     shortcut: Option<Tensor<4>>,
     has_relu: bool,
 ) -> Tensor<4> {
-    let (x, shortcut) = (
-        x.permute(TO_CHANNELS_LAST),
-        shortcut.map(|it| it.permute(TO_CHANNELS_LAST)),
-    );
     let (weight, bias) = (norm.weight.val(), norm.bias.val());
     let tape = Tape::new([
         input(&x),
@@ -43,25 +42,16 @@ pub fn batch_norm(
         has_shortcut: shortcut.is_some(),
         has_relu,
     };
-    let (x, weight) = (OnGpu::of(x), OnGpu::of(weight));
+    let x = OnGpu::of(x);
     let [mean, variance] = statistics(&x, norm);
+    let channels = [mean, variance, OnGpu::of(weight), OnGpu::of(bias)];
     // A kernel's absent buffer still needs something in its place.
     let shortcut = shortcut.map_or_else(|| x.clone(), OnGpu::of);
-    let output = steps.forward([
-        x.clone(),
-        shortcut,
-        mean.clone(),
-        variance.clone(),
-        weight.clone(),
-        OnGpu::of(bias),
-    ]);
-    let kept = output.clone();
-    let output: Tensor<4> = tape.finish(output, move |incoming| {
-        steps
-            .backward([x, kept, incoming, mean, variance, weight])
-            .map(Some)
-    });
-    output.permute(TO_CHANNELS_FIRST)
+    let output = steps.forward([x.clone(), shortcut], channels.clone());
+    let kept = if steps.has_shortcut { &output } else { &x }.clone();
+    tape.finish(output, move |incoming| {
+        steps.backward([x, kept, incoming], channels).map(Some)
+    })
 }
 
 /// The mean and variance to use: in training the batch's, which the running ones take in.
@@ -77,22 +67,25 @@ fn statistics(x: &OnGpu, norm: &BatchNorm) -> [OnGpu; 2] {
         inputs,
         outputs,
         |[x, mean, variance], outputs| {
-            let (matrix, [own_mean, own_variance, next_mean, next_variance]) =
-                (Matrix::of(x), outputs.each_ref().map(arg));
-            let (client, partial) = (matrix.client(), matrix.partial_sums(2));
-            kernels::moment_sums::launch(
+            let [own_mean, own_variance, next_mean, next_variance] = outputs.each_ref().map(arg);
+            let layout = Layout::by_columns(x);
+            let (client, partial, last) =
+                (layout.client(), layout.partial_sums(2), layout.totals());
+            kernels::channel_sums::launch(
                 client,
-                matrix.by_parts(),
+                layout.count(),
                 cube(),
+                layout.vector,
                 arg(x),
                 arg(&partial),
-                matrix.grid(),
+                layout.grid(),
                 element(x),
             );
-            kernels::moments::launch(
+            kernels::channel_moments::launch(
                 client,
-                matrix.by_columns(),
+                last.count(),
                 cube(),
+                last.vector,
                 arg(x),
                 arg(&partial),
                 arg(mean),
@@ -101,9 +94,9 @@ fn statistics(x: &OnGpu, norm: &BatchNorm) -> [OnGpu; 2] {
                 own_variance,
                 next_mean,
                 next_variance,
-                matrix.grid(),
+                last.grid(),
                 MOMENTUM as f32,
-                matrix.rows as f32 / (matrix.rows - 1).max(1) as f32,
+                layout.rows as f32 / (layout.rows - 1).max(1) as f32,
                 element(x),
             );
         },
@@ -113,15 +106,16 @@ fn statistics(x: &OnGpu, norm: &BatchNorm) -> [OnGpu; 2] {
 }
 
 impl Steps {
-    fn forward(self, inputs: [OnGpu; 6]) -> OnGpu {
-        let outputs = [inputs[0].spec()];
-        let [output] = queue("normalize", inputs, outputs, move |inputs, [output]| {
-            let (matrix, [x, shortcut, mean, variance, weight, bias]) =
-                (Matrix::of(output), inputs.each_ref().map(arg));
-            kernels::normalize::launch(
-                matrix.client(),
-                matrix.by_parts(),
+    fn forward(self, [x, shortcut]: [OnGpu; 2], [mean, variance, weight, bias]: Channels) -> OnGpu {
+        let (outputs, inputs) = ([x.spec()], [x, shortcut, mean, variance, weight, bias]);
+        let [output] = queue("norm_relu", inputs, outputs, move |inputs, [output]| {
+            let [x, shortcut, mean, variance, weight, bias] = inputs.each_ref().map(arg);
+            let layout = Layout::by_columns(output);
+            kernels::norm_relu::launch(
+                layout.client(),
+                layout.count(),
                 cube(),
+                layout.vector,
                 x,
                 shortcut,
                 mean,
@@ -129,7 +123,7 @@ impl Steps {
                 weight,
                 bias,
                 arg(output),
-                matrix.grid(),
+                layout.grid(),
                 EPSILON as f32,
                 self.has_shortcut,
                 self.has_relu,
@@ -140,59 +134,70 @@ impl Steps {
     }
 
     /// The gradients of the maps, the shortcut, the weight and the bias.
-    fn backward(self, inputs: [OnGpu; 6]) -> [OnGpu; 4] {
-        let (maps, channels) = (inputs[0].spec(), inputs[5].spec());
-        let shortcut = if self.has_shortcut {
-            maps.clone()
-        } else {
-            floats([1])
+    fn backward(
+        self,
+        [x, output, incoming]: [OnGpu; 3],
+        [mean, variance, weight, bias]: Channels,
+    ) -> [OnGpu; 4] {
+        let shortcut = match self.has_shortcut {
+            true => x.spec(),
+            // One vector, which is not written.
+            false => TensorSpec::new(Shape::new([8]), x.spec().dtype),
         };
-        let outputs = [maps, shortcut, channels.clone(), channels];
+        let outputs = [x.spec(), shortcut, weight.spec(), bias.spec()];
+        let inputs = [x, output, incoming, mean, variance, weight, bias];
         queue(
-            "normalize_backward",
+            "norm_relu_backward",
             inputs,
             outputs,
             move |inputs, outputs| {
-                let (
-                    [x, output, incoming, mean, variance, weight],
-                    [to_x, to_shortcut, to_weight, to_bias],
-                ) = (inputs, outputs);
-                let matrix = Matrix::of(x);
-                let partial = matrix.partial_sums(2);
-                kernels::normalize_sums::launch(
-                    matrix.client(),
-                    matrix.by_parts(),
+                let [x, output, incoming, mean, variance, weight, bias] = inputs;
+                let [to_x, to_shortcut, to_weight, to_bias] = outputs;
+                let layout = Layout::by_columns(x);
+                let (client, partial) = (layout.client(), layout.partial_sums(2));
+                kernels::norm_relu_sums::launch(
+                    client,
+                    layout.count(),
                     cube(),
-                    arg(x),
-                    arg(output),
-                    arg(incoming),
-                    arg(mean),
-                    arg(variance),
-                    arg(&partial),
-                    matrix.grid(),
-                    EPSILON as f32,
-                    self.has_relu,
-                    element(x),
-                );
-                matrix.add_parts_of_two(&partial, [to_weight, to_bias]);
-                kernels::normalize_backward::launch(
-                    matrix.client(),
-                    matrix.by_parts(),
-                    cube(),
+                    layout.vector,
                     arg(x),
                     arg(output),
                     arg(incoming),
                     arg(mean),
                     arg(variance),
                     arg(weight),
-                    arg(to_weight),
-                    arg(to_bias),
-                    arg(to_x),
+                    arg(bias),
                     arg(to_shortcut),
-                    matrix.grid(),
+                    arg(&partial),
+                    layout.grid(),
                     EPSILON as f32,
                     self.has_shortcut,
                     self.has_relu,
+                    element(x),
+                );
+                layout.add_parts_of_two(&partial, [to_weight, to_bias]);
+                let passed = if self.has_shortcut {
+                    to_shortcut
+                } else {
+                    incoming
+                };
+                kernels::norm_relu_backward::launch(
+                    client,
+                    layout.count(),
+                    cube(),
+                    layout.vector,
+                    arg(x),
+                    arg(passed),
+                    arg(mean),
+                    arg(variance),
+                    arg(weight),
+                    arg(bias),
+                    arg(to_weight),
+                    arg(to_bias),
+                    arg(to_x),
+                    layout.grid(),
+                    EPSILON as f32,
+                    self.has_relu && !self.has_shortcut,
                     element(x),
                 );
             },

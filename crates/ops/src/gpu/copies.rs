@@ -5,7 +5,7 @@ use super::{
     buffers::{ALIGNMENT, part, queue_buffers, view},
 };
 use crate::{
-    Implementation, Ops,
+    Ops,
     parameters::{self, Visit},
     tape::{Carrier, Tape, input},
 };
@@ -79,10 +79,6 @@ impl Ops {
             parameters::visit(model, &mut ids);
         }
         self.with_copies(Copies::of(ids.0))
-    }
-
-    pub(crate) fn is_tuned_on_gpu(&self) -> bool {
-        !self.on_cpu() && self.implementation() == Implementation::Tuned
     }
 
     /// The weight in the run's precision, outside autodiff.

@@ -139,6 +139,19 @@ pub(super) fn arg(tensor: &CubeTensor) -> BufferArg {
     tensor.clone().into_buffer_arg()
 }
 
+/// The same values, of a contiguous tensor.
+pub(super) fn reshaped(tensor: &CubeTensor, shape: impl Into<Shape>) -> CubeTensor {
+    let (shape, tensor) = (shape.into(), tensor.clone());
+    assert!(tensor.is_contiguous() && shape.num_elements() == tensor.meta.shape().num_elements());
+    CubeTensor::new_contiguous(
+        tensor.client,
+        tensor.device,
+        shape,
+        tensor.handle,
+        tensor.dtype,
+    )
+}
+
 pub(super) fn element(tensor: &CubeTensor) -> ElemType {
     dtype_to_storage_type(tensor.dtype)
 }

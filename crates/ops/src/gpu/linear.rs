@@ -1,7 +1,8 @@
-//! A dense layer: Burn's products, with our kernels for all else.
+//! A dense layer: Burn's or cuBLASLt's products, with our kernels for all else.
 
 use super::{
     Mask, OnGpu,
+    cublas_lt::{self, Epilogue},
     kernels::wide::{dense as kernels, totals},
     keys::draw,
     launch::{arg, cube, element, floats, queue},
@@ -133,6 +134,43 @@ pub fn linear<const D: usize>(
     )
 }
 
+/// [`linear`], with cuBLASLt's products.
+pub fn linear_by_library<const D: usize>(
+    ops: &Ops,
+    x: Tensor<D>,
+    weight: Tensor<2>,
+    bias: Tensor<1>,
+    activation: Option<Activation>,
+) -> Tensor<D> {
+    let tape = Tape::new([input(&x), input(&weight), input(&bias)]);
+    let (wanted @ [x_wanted, ..], [outputs]) = (tape.wanted(), bias.dims());
+    let (x, weight) = (OnGpu::of(x), OnGpu::of(ops.lowered_weight(&weight)));
+    let product = |epilogue: Option<Epilogue>| {
+        let bias = epilogue.map(|it| (OnGpu::of(ops.lowered_weight(&bias)), it));
+        cublas_lt::dense(x.clone(), weight.clone(), bias)
+    };
+    let (output, kept) = match activation {
+        None => (product(Some(Epilogue::Bias)), None),
+        // A backward pass would need the product from before the ReLU.
+        Some(Activation::Relu(None)) if wanted == [false; 3] => {
+            (product(Some(Epilogue::BiasRelu)), None)
+        }
+        Some(activation) => {
+            let (product, bias) = (product(None), OnGpu::of(bias));
+            let output = activation.forward(product.clone(), bias.clone());
+            (output, Some((activation, product, bias)))
+        }
+    };
+    tape.finish(output, move |gradient: OnGpu| {
+        let [gradient, to_bias] = match kept {
+            Some((activation, product, bias)) => activation.backward([product, bias, gradient]),
+            None => [gradient.clone(), column_sums(gradient, outputs)],
+        };
+        let [to_x, to_weight] = cublas_lt::dense_backward([gradient, x, weight], x_wanted);
+        [to_x, to_weight, Some(to_bias)]
+    })
+}
+
 /// `reshape`, which queues nothing where the shape stays.
 fn shaped<const D: usize, const E: usize>(tensor: Tensor<D>, shape: [usize; E]) -> Tensor<E> {
     match tensor.dims()[..] == shape[..] {
@@ -166,15 +204,20 @@ fn column_sums(values: OnGpu, columns: usize) -> OnGpu {
     total
 }
 
-/// `gradientᵀ · x` in f32. A small result of a long sum would leave most of a card idle, so slices
-/// of the rows are multiplied side by side and then added.
-fn weight_gradient(gradient: Tensor<2>, x: Tensor<2>) -> OnGpu {
-    let ([rows, outputs], [_, inputs]) = (gradient.dims(), x.dims());
+/// A small result of a long sum would leave most of a card idle, so this many equal slices of the
+/// rows are multiplied side by side and then added.
+pub(super) fn slice_count(rows: usize, [outputs, inputs]: [usize; 2]) -> usize {
     let tiles = outputs.div_ceil(TILE) * inputs.div_ceil(TILE);
     let most = (TILES_WANTED / tiles)
         .min(rows / FEWEST_ROWS_IN_A_SLICE)
         .max(1);
-    let count = 1 << most.ilog2().min(rows.trailing_zeros());
+    1 << most.ilog2().min(rows.trailing_zeros())
+}
+
+/// `gradientᵀ · x` in f32.
+fn weight_gradient(gradient: Tensor<2>, x: Tensor<2>) -> OnGpu {
+    let ([rows, outputs], [_, inputs]) = (gradient.dims(), x.dims());
+    let count = slice_count(rows, [outputs, inputs]);
     if count == 1 {
         return OnGpu::of(gradient.transpose().matmul(x).cast(DType::F32));
     }

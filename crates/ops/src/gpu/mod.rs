@@ -1,12 +1,12 @@
-//! The tuned arms for GPUs. Burn keeps the products and convolutions; each arm here turns the many
-//! small operations around them into one or two kernels.
+//! The tuned arms for GPUs. Products are Burn's or NVIDIA's; each arm here turns the many small
+//! operations around them into one or two kernels.
 
 pub(crate) mod add_norm;
 pub(crate) mod batch_norm;
-#[allow(dead_code)]
 pub(crate) mod buffers;
-#[allow(dead_code)]
+pub(crate) mod conv;
 pub(crate) mod copies;
+pub(crate) mod cublas_lt;
 pub(crate) mod dropout;
 pub(crate) mod embedding;
 pub(crate) mod flash;
@@ -14,9 +14,11 @@ pub mod kernels;
 mod keys;
 mod launch;
 mod layout;
+pub(crate) mod libraries;
 pub(crate) mod linear;
 pub(crate) mod logit;
 pub(crate) mod loss;
+pub(crate) mod pool;
 pub(crate) mod softmax;
 pub(crate) mod update;
 

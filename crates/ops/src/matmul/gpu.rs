@@ -1,7 +1,11 @@
-//! Launches the product's kernels as an operation of Burn's GPU backends.
+//! The product's contest, and its kernels as an operation of Burn's GPU backends.
 
-use super::{Variant, kernels};
-use crate::gpu::require_indexable;
+use super::{Factor, Kernel, Variant, kernels};
+use crate::{
+    Ops,
+    arms::{Arm, Contest},
+    gpu::{cublas_lt, libraries, require_indexable},
+};
 use burn::{
     backend::{
         Backend, Dispatch, backend_extension, cubecl::dtype_to_storage_type, tensor::FloatTensor,
@@ -13,13 +17,49 @@ use burn_cubecl::{
 };
 use cubecl::{CubeDim, calculate_cube_count_elemwise};
 
-pub(super) fn product(variant: Variant, left: Tensor<3>, right: Tensor<3>) -> Tensor<3> {
+pub(crate) static CONTEST: Contest = Contest {
+    operator: "matmul",
+    arms: &[Arm::Ours, Arm::CublasLt],
+    obstacle: |ops, arm, _| libraries::obstacle(ops, arm),
+    call: |ops, case, inputs| {
+        let [batch, m, k, n, left, right] = case.exact();
+        let factors = [(m, k, left == 1), (k, n, right == 1)].map(|(rows, columns, transposed)| {
+            let stored = match transposed {
+                true => inputs.lowered([batch, columns, rows]),
+                false => inputs.lowered([batch, rows, columns]),
+            };
+            Factor { stored, transposed }
+        });
+        ops.matmul_by(winner(ops, &factors), factors)
+            .into_dispatch()
+    },
+};
+
+/// Each shape has a contest of its own, since its product is all that a run times.
+pub(super) fn winner(ops: &Ops, [left, right]: &[Factor; 2]) -> Kernel {
+    let ([batch, m, k], [_, _, n]) = (left.dims(), right.dims());
+    let exact = [
+        batch,
+        m,
+        k,
+        n,
+        left.transposed.into(),
+        right.transposed.into(),
+    ];
+    match ops.arm(&CONTEST, [], exact, false) {
+        Arm::Ours => Kernel::Variant(Variant::Blocked),
+        Arm::CublasLt => Kernel::CublasLt,
+        _ => Kernel::Variant(Variant::Burn),
+    }
+}
+
+pub(super) fn product(kernel: Kernel, left: Tensor<3>, right: Tensor<3>) -> Tensor<3> {
     let ([batches, m, k], n) = (left.dims(), right.dims()[2]);
     require_indexable(batches * (m * k).max(k * n).max(m * n));
     Tensor::from_dispatch(Dispatch::own_product(
         left.into_dispatch(),
         right.into_dispatch(),
-        variant,
+        kernel,
     ))
 }
 
@@ -29,7 +69,7 @@ trait OwnProduct: Backend {
     fn own_product(
         left: FloatTensor<Self>,
         right: FloatTensor<Self>,
-        variant: Variant,
+        kernel: Kernel,
     ) -> FloatTensor<Self>;
 }
 
@@ -38,13 +78,17 @@ fn product_shape(left: &Shape, right: &Shape) -> Shape {
 }
 
 impl OwnProduct for CubeBackend {
-    fn own_product(left: CubeTensor, right: CubeTensor, variant: Variant) -> CubeTensor {
+    fn own_product(left: CubeTensor, right: CubeTensor, kernel: Kernel) -> CubeTensor {
         let (left, right) = (untile(left), untile(right));
         let (client, element) = (left.client.clone(), dtype_to_storage_type(left.dtype));
         let shape = product_shape(left.meta.shape(), right.meta.shape());
         let [batches, m, n] = shape.dims();
         let output =
             empty_device_contiguous_dtype(client.clone(), left.device.clone(), shape, left.dtype);
+        let Kernel::Variant(variant) = kernel else {
+            cublas_lt::multiply([left, right], &output);
+            return output;
+        };
 
         let cube = CubeDim::new_1d(kernels::UNITS);
         let cubes = |units| calculate_cube_count_elemwise(&client, units, cube);

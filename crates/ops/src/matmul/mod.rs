@@ -1,7 +1,7 @@
-//! Batched matrix products, by Burn or by one of our kernels. None has a backward pass.
+//! Batched matrix products, by Burn, cuBLASLt or one of our kernels. None has a backward pass.
 
 #[cfg(feature = "gpu")]
-mod gpu;
+pub(crate) mod gpu;
 #[cfg(feature = "gpu")]
 pub mod kernels;
 
@@ -37,6 +37,23 @@ impl Variant {
     }
 }
 
+/// A variant, or the product that only measuring can choose.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kernel {
+    Variant(Variant),
+    CublasLt,
+}
+
+impl Kernel {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Variant(variant) => variant.name(),
+            Self::CublasLt => "cublaslt",
+        }
+    }
+}
+
 /// A batch of matrices as it lies in memory.
 #[derive(Clone, Debug)]
 pub struct Factor {
@@ -46,6 +63,15 @@ pub struct Factor {
 }
 
 impl Factor {
+    /// As it enters the product.
+    fn dims(&self) -> [usize; 3] {
+        let [batch, rows, columns] = self.stored.dims();
+        match self.transposed {
+            true => [batch, columns, rows],
+            false => [batch, rows, columns],
+        }
+    }
+
     fn view(self) -> Tensor<3> {
         match self.transposed {
             true => self.stored.swap_dims(1, 2),
@@ -55,12 +81,37 @@ impl Factor {
 }
 
 impl Ops {
-    /// The variant that this implementation stands for on this device.
+    /// The variant that this implementation stands for on this device, where nothing is measured.
     pub fn matmul_variant(&self) -> Variant {
-        // On a GPU Burn's product can use tensor cores, and ours has not been seen to beat it.
+        // On a GPU Burn's product can use tensor cores, and ours cannot.
         match self.implementation() {
             Implementation::Tuned if self.on_cpu() => Variant::Blocked,
             _ => Variant::Burn,
+        }
+    }
+
+    /// What this implementation runs for these factors: for `tuned` on a GPU, its contest's winner.
+    #[doc(hidden)]
+    #[cfg_attr(not(feature = "gpu"), expect(unused_variables))]
+    pub fn matmul_kernel(&self, factors: &[Factor; 2]) -> Kernel {
+        #[cfg(feature = "gpu")]
+        if self.is_tuned_on_gpu() {
+            return gpu::winner(self, factors);
+        }
+        Kernel::Variant(self.matmul_variant())
+    }
+
+    /// [`Ops::matmul`], by the kernel that [`Ops::matmul_kernel`] gave.
+    #[doc(hidden)]
+    pub fn matmul_by(&self, kernel: Kernel, [left, right]: [Factor; 2]) -> Tensor<3> {
+        match kernel {
+            #[cfg(feature = "gpu")]
+            kernel if self.is_tuned_on_gpu() && kernel != Kernel::Variant(Variant::Burn) => {
+                let _op = self.operator("matmul");
+                gpu::product(kernel, left.view(), right.view())
+            }
+            Kernel::Variant(variant) => self.matmul(variant, left, right),
+            Kernel::CublasLt => unreachable!("only `tuned` on a GPU takes a library"),
         }
     }
 
@@ -73,7 +124,7 @@ impl Ops {
         self.swap_in("matmul");
         #[cfg(feature = "gpu")]
         if !self.on_cpu() {
-            return gpu::product(variant, left.view(), right.view());
+            return gpu::product(Kernel::Variant(variant), left.view(), right.view());
         }
         let dtype = left.stored.dtype();
         let (left, right) = (HostFactor::of(left), HostFactor::of(right));
@@ -98,7 +149,7 @@ struct HostFactor {
 impl HostFactor {
     fn of(factor: Factor) -> Self {
         Self {
-            shape: factor.clone().view().dims(),
+            shape: factor.dims(),
             values: Values::of(factor.stored.cast(DType::F32)),
             transposed: factor.transposed,
         }

@@ -10,6 +10,8 @@ mod operator;
 #[cfg(feature = "gpu")]
 pub(crate) use counts::note_upload;
 pub use counts::{count, note_wait};
+#[cfg(feature = "gpu")]
+pub(crate) use observers::library_call;
 pub(crate) use operator::Operator;
 
 use burn::tensor::{Device, Tensor};

@@ -19,17 +19,49 @@ use cubecl::{
 use std::{
     sync::{
         Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
     time::Duration,
 };
 
 /// Enters each kernel under the operator that is running.
 pub(super) fn time_kernels() -> LaunchObservation {
+    TIMES_KERNELS.store(true, Relaxed);
     LaunchObservation::new(Arc::new(KernelTimer))
 }
 
+static TIMES_KERNELS: AtomicBool = AtomicBool::new(false);
+
+/// CubeCL does not see a library's kernels, so where kernels are timed, the call counts as one.
+pub(crate) fn library_call(
+    client: &Client,
+    name: &'static str,
+    call: impl FnOnce() -> Result<(), String> + Send,
+) -> Result<(), String> {
+    if !TIMES_KERNELS.load(Relaxed) {
+        return call();
+    }
+    let (outcome, window) = client
+        .profile(call, name)
+        .map_err(|cause| cause.to_string())?;
+    let method = window.timing_method();
+    let time = cubecl::future::block_on(window.resolve()).map(|ticks| ticks.duration());
+    KernelTimer::enter(name, |(calls, total)| {
+        *calls += 1;
+        if let (Some(time), TimingMethod::Device) = (time, method) {
+            *total.get_or_insert_default() += time;
+        }
+    });
+    outcome
+}
+
 struct KernelTimer;
+
+impl Drop for KernelTimer {
+    fn drop(&mut self) {
+        TIMES_KERNELS.store(false, Relaxed);
+    }
+}
 
 impl KernelTimer {
     fn enter(kernel: &str, change: impl FnOnce(&mut (u64, Option<Duration>))) {

@@ -1,13 +1,15 @@
 //! The operators' tests, in one executable because each that links Burn is slow to build.
 
+mod convolutions;
 mod cuda;
 mod dense;
 mod gpu_arms;
 mod lamb;
+mod libraries;
 mod matmul;
 
 use burn::tensor::{Device, DeviceKind};
-use burnmark_ops::runtime;
+use burnmark_ops::{Ops, runtime};
 use std::sync::OnceLock;
 
 /// The default wgpu adapter, which may be a software one, with autotuning off.
@@ -20,4 +22,10 @@ fn wgpu() -> Device {
         device
     };
     DEVICE.get_or_init(start).clone()
+}
+
+fn assert_ran(ops: &Ops, operator: &str, arm: &str) {
+    let entries = ops.tuned_operators();
+    let ran = (entries.iter()).any(|it| it.name == operator && it.arm.as_deref() == Some(arm));
+    assert!(ran, "{operator} never ran on {arm}: {entries:?}");
 }

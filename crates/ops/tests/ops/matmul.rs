@@ -7,13 +7,12 @@ use burnmark_core::{
 };
 use burnmark_ops::{
     Implementation, Ops, Precision,
-    matmul::{Factor, Variant},
-    parameters::read,
+    matmul::{Factor, Kernel, Variant},
 };
 use rand::RngExt;
 
 /// `[batch, m, k, n]`: below one tile, on the tiles' edges, and past one block in whole quads.
-const EDGES: [[usize; 4]; 6] = [
+pub const EDGES: [[usize; 4]; 6] = [
     [1, 3, 5, 2],
     [1, 1, 1, 1],
     [2, 16, 16, 16],
@@ -43,20 +42,33 @@ fn factor(
             )
         }
     };
-    let stored = ops.lowered(Tensor::from_data(data, ops.device()));
+    let stored = Tensor::from_data(data, (ops.device(), ops.precision().dtype()));
     (Factor { stored, transposed }, values)
 }
 
 fn check(
     ops: &Ops,
     variant: Variant,
+    shape: [usize; 4],
+    transposed: [bool; 2],
+    random: &mut Generator,
+) {
+    check_kernel(ops, Kernel::Variant(variant), shape, transposed, random);
+}
+
+pub fn check_kernel(
+    ops: &Ops,
+    kernel: Kernel,
     [batch, m, k, n]: [usize; 4],
     transposed: [bool; 2],
     random: &mut Generator,
 ) {
     let (left, a) = factor(random, ops, [batch, m, k], transposed[0]);
     let (right, b) = factor(random, ops, [batch, k, n], transposed[1]);
-    let output = ops.matmul(variant, left, right);
+    let output = match kernel {
+        Kernel::Variant(variant) => ops.matmul(variant, left, right),
+        library => ops.matmul_by(library, [left, right]),
+    };
     assert_eq!(
         (output.dims(), output.dtype()),
         ([batch, m, n], ops.precision().dtype())
@@ -74,10 +86,14 @@ fn check(
         Precision::F16 => 1e-3,
         Precision::Bf16 => 8e-3,
     };
-    let error = relative_error(&read(output).unwrap(), &expected, 0.0);
+    let error = relative_error(
+        &Vec::from_iter(output.into_data().iter::<f32>()),
+        &expected,
+        0.0,
+    );
     assert!(
         error <= tolerance,
-        "{variant:?} on {batch} of {m}x{k}x{n}, transposed {transposed:?}, {:?}: {error}",
+        "{kernel:?} on {batch} of {m}x{k}x{n}, transposed {transposed:?}, {:?}: {error}",
         ops.precision()
     );
 }

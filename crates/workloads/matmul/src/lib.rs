@@ -9,7 +9,11 @@ use burnmark_core::{
     record::Warning,
 };
 use burnmark_harness::{Run, values};
-use burnmark_ops::{Implementation, matmul::Variant, parameters};
+use burnmark_ops::{
+    Implementation,
+    matmul::{Kernel, Variant},
+    parameters,
+};
 use clap::{Parser, ValueEnum};
 use problem::Problem;
 use serde::Serialize;
@@ -29,7 +33,7 @@ struct Flags {
     /// Which factors are stored transposed
     #[arg(long, value_enum, default_value = "none")]
     transpose: Transpose,
-    /// The kernels to time, separated by commas [default: blocked for tuned on cpu, else burn]
+    /// The kernels to time, separated by commas [default: burn for stock; for tuned, blocked on cpu and the fastest on a GPU]
     #[arg(long, value_delimiter = ',', num_args = 1.., value_parser = values::one_of(Variant::ALL, Variant::name))]
     variant: Vec<Variant>,
 }
@@ -47,7 +51,7 @@ enum Transpose {
 struct Outcome<'a> {
     name: String,
     problem: &'a Problem,
-    variant: Variant,
+    kernel: Kernel,
     /// The factors of the last step.
     pair: usize,
     digest: Vec<f32>,
@@ -86,22 +90,29 @@ fn matmul(flags: Flags, run: &mut Run) -> Result<()> {
                 1 => problem.size.to_string(),
                 _ => format!("{} {}", problem.size, variant.name()),
             };
-            let mut pair = 0;
+            let (mut pair, mut chosen) = (0, None);
             let product = run.measure(&name, "flop", problem.work(), |step| {
                 pair = step as usize % pairs.len();
                 let [left, right] = pairs[pair].clone();
-                Ok(ops.matmul(variant, left, right))
+                if !flags.variant.is_empty() {
+                    return Ok(ops.matmul(variant, left, right));
+                }
+                // A contest is part of the cold start.
+                let kernel = *chosen.get_or_insert_with(|| ops.matmul_kernel(&pairs[pair]));
+                Ok(ops.matmul_by(kernel, [left, right]))
             })?;
             let digest = problem.digest(&parameters::read(product)?);
             outcomes.push(Outcome {
                 name,
                 problem,
-                variant,
+                kernel: chosen.unwrap_or(Kernel::Variant(variant)),
                 pair,
                 digest,
             });
         }
     }
+    let ran = Vec::from_iter(outcomes.iter().map(|outcome| outcome.kernel.name()));
+    run.set_setting("variant", Vec::from_iter(distinct(&ran)));
     outcomes.iter().try_for_each(|outcome| check(outcome, run))
 }
 
@@ -136,8 +147,12 @@ fn variants(flags: &Flags, run: &mut Run) -> Result<Vec<Variant>> {
 
 fn check(outcome: &Outcome, run: &mut Run) -> Result<()> {
     // Our kernels never round to TF32, so they get no allowance for it.
+    let is_ours = !matches!(
+        outcome.kernel,
+        Kernel::Variant(Variant::Burn) | Kernel::CublasLt
+    );
     let arithmetic = match run.arithmetic() {
-        Arithmetic::Tf32 if outcome.variant != Variant::Burn => Arithmetic::F32,
+        Arithmetic::Tf32 if is_ours => Arithmetic::F32,
         arithmetic => arithmetic,
     };
     let mut found = None;

@@ -37,7 +37,8 @@ fn outside(action: &str) -> Command {
     command
 }
 
-/// A small model that transformers saved: `bottleneck`, with 12 classes, or `bare`, with no head.
+/// A small model that transformers saved: `bottleneck`, with 12 classes; `bare`, with no head; or
+/// `deep`, a narrow ResNet-50 with no head.
 fn small(name: &str) -> PathBuf {
     static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
         let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("small-resnets");

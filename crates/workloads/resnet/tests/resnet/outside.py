@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 
 
 def save(folder):
-    """A classifier and a bare model, both with running statistics that matter."""
+    """A classifier and two bare models, all with running statistics that matter."""
     from transformers import ResNetConfig, ResNetForImageClassification, ResNetModel
 
     torch.manual_seed(0)
@@ -20,6 +20,7 @@ def save(folder):
     models = {
         "bottleneck": ResNetForImageClassification(ResNetConfig(hidden_sizes=[64, 64, 72, 80], num_labels=12, **sizes)),
         "bare": ResNetModel(ResNetConfig(hidden_sizes=[16, 16, 24, 32], layer_type="basic", **sizes)),
+        "deep": ResNetModel(ResNetConfig(embedding_size=8, hidden_sizes=[32] * 4, depths=[3, 4, 6, 3])),
     }
     for name, model in models.items():
         # A quiet last norm in each block, as in trained networks. At 1, rounding grows with every update.

@@ -1,7 +1,7 @@
 //! Training, saving and scoring.
 
-use crate::{colours, metric, resnet, run, small};
-use burnmark_core::testing::{Finished, put_nan_in_best, repository};
+use crate::{BINARY, colours, metric, resnet, run, small};
+use burnmark_core::testing::{Finished, put_nan_in_best, repository, workload};
 use std::fs;
 
 #[test]
@@ -21,6 +21,15 @@ fn presets_have_the_published_sizes() {
         let counted = infer.flops_per_s.unwrap() / infer.throughput.unwrap() / 2e9;
         assert!((counted - products).abs() < 0.005, "{preset}: {counted}");
     }
+}
+
+#[test]
+fn a_training_step_of_resnet_50_s_depth_launches_at_most_700_kernels() {
+    let flags = "--backend wgpu --mode train --steps 1 --image-size 32 --batch-size 8 --no-check";
+    let record = Finished::run(workload(BINARY, flags).arg("--model").arg(small("deep"))).ok();
+    let launches = record.measurements[0].counts.unwrap().launches.unwrap();
+    // Each of the 53 layers has at least three products and two passes of its norm.
+    assert!((5 * 53..=700).contains(&launches), "{launches}");
 }
 
 #[test]

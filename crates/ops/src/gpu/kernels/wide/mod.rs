@@ -4,6 +4,8 @@
 //! lanes, and neighbouring lanes take neighbouring columns. Sums are in f32. A launch may hold a few
 //! cubes too many, and every unit must reach every reduction.
 
+pub mod batch_norm;
+pub mod conv;
 pub mod dense;
 pub mod dropout;
 pub mod embedding;
@@ -13,13 +15,16 @@ pub mod loss;
 pub mod norm;
 pub mod softmax;
 pub mod tiles;
+pub mod pool;
 pub mod totals;
+pub mod update;
+pub mod windows;
 
 use cubecl::prelude::*;
 
 pub const UNITS: usize = super::UNITS as usize;
 /// Below any score, and finite, because WGSL has no infinities.
-const LOWEST: f32 = -1e30;
+pub const LOWEST: f32 = -1e30;
 
 pub type Floats<N> = Vector<f32, N>;
 
