@@ -90,6 +90,13 @@ class Replay:
         in_order = (exported[step] for step in sorted(exported))
         return [[self.twin.prepare(batches[index]) for index in sorted(batches)] for batches in in_order]
 
+    def lower_weights(self) -> None:
+        """For inference, where autocast would cast the weights of products again in each pass."""
+        tables = {id(module.weight) for module in self.model.modules() if isinstance(module, nn.Embedding)}
+        for module in self.model.modules():
+            if isinstance(module, nn.Linear | nn.Conv2d) and id(module.weight) not in tables:
+                module.to(self.dtype)
+
     def share_gradients(self) -> None:
         self.parallel = DistributedDataParallel(self.whole, broadcast_buffers=False, gradient_as_bucket_view=True)
 

@@ -23,6 +23,8 @@ def _benchmark(twin: Twin, run: Run) -> None:
     require_known("mode", mode, ("train", "infer"))
     trains, replay = mode == "train", REPLAYS[run.implementation](twin, run, dropout=True)
     replay.whole.train(trains)
+    if not trains:
+        replay.lower_weights()
     if run.ranks > 1:
         join_ranks(run)
         if trains:

@@ -34,14 +34,14 @@ impl Objective for Encoder {
     }
 
     fn loss(&self, outputs: Named<2>, input: &Input, ops: &Ops) -> Named<1> {
-        let (logits, batch) = (outputs.first(), input.host());
+        let logits = outputs.first();
         let [rows, width] = logits.dims();
-        let loss = if batch.has("starts") {
+        let loss = if input.has("starts") {
             // The mean of the start's loss and the end's, as one over twice the rows.
             let ends = ["starts", "ends"].map(|name| input.ints::<1>(name));
             let positions = Tensor::stack::<2>(ends.into(), 1).reshape([2 * rows]);
             ops.cross_entropy(logits.reshape([2 * rows, width / 2]), positions, 0.0)
-        } else if !batch.has("labels") {
+        } else if !input.has("labels") {
             // Evaluation scores on the host.
             Tensor::zeros([1], &logits.device())
         } else if width == 1 {

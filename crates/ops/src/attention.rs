@@ -102,6 +102,33 @@ pub(crate) static CONTEST: Contest = Contest {
 };
 
 impl Ops {
+    /// Projects `x` by the weights and biases for query, key and value, and attends.
+    pub fn self_attention(
+        &self,
+        x: Tensor<2>,
+        weights: [Tensor<2>; 3],
+        biases: [Tensor<1>; 3],
+        options: &AttentionOptions,
+    ) -> Tensor<2> {
+        #[cfg(feature = "gpu")]
+        if self.is_tuned_on_gpu() {
+            let packed = self.linear(x, self.joined(weights), Some(self.joined(biases)));
+            return self.packed_attention(packed, options);
+        }
+        self.attention(self.projections(x, weights, biases), options)
+    }
+
+    /// The query, key and value of [`Ops::self_attention`].
+    pub fn projections(
+        &self,
+        x: Tensor<2>,
+        weights: [Tensor<2>; 3],
+        biases: [Tensor<1>; 3],
+    ) -> [Tensor<2>; 3] {
+        let (x, mut biases) = (self.lowered(x), biases.into_iter());
+        weights.map(|weight| self.linear(x.clone(), weight, biases.next()))
+    }
+
     /// Takes `[query, key, value]`, each [batch * length, width], and gives a tensor like them.
     pub fn attention(&self, inputs: [Tensor<2>; 3], options: &AttentionOptions) -> Tensor<2> {
         let op = self.operator("attention");

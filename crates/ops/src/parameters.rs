@@ -2,8 +2,6 @@
 //!
 //! Names, unlike Burn's parameter ids, are the same in every process and in the twins.
 
-#[cfg(feature = "gpu")]
-use crate::gpu::{self, OnGpu};
 use crate::{Ops, profile::note_wait};
 use burn::{
     backend::{Dispatch, DispatchTensor, TensorMetadata, ops::FloatTensorOps},
@@ -203,7 +201,7 @@ pub fn load<M: Module>(model: M, weights: &mut Arrays) -> Result<M, String> {
 }
 
 /// The gradient of each weight that the loss depends on, on the device.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Gradients(pub(crate) BTreeMap<String, DispatchTensor>);
 
 impl Gradients {
@@ -231,6 +229,11 @@ impl Gradients {
         read_all(&self.0)
     }
 
+    #[doc(hidden)]
+    pub fn by_name(&mut self) -> &mut BTreeMap<String, DispatchTensor> {
+        &mut self.0
+    }
+
     pub fn add(&mut self, other: Self) {
         for (name, gradient) in other.0 {
             let sum = match self.0.remove(&name) {
@@ -250,10 +253,6 @@ impl Gradients {
     /// The L2 norm over all of them, left on the device.
     pub fn norm(&self, ops: &Ops) -> Tensor<1> {
         let _op = ops.operator("gradient_norm");
-        #[cfg(feature = "gpu")]
-        if ops.tuned_on_gpu("gradient_norm") {
-            return gpu::update::norm(self.0.values().cloned().map(OnGpu::of_any).collect());
-        }
         let sum_of_squares = |gradient: &DispatchTensor| {
             let squares = Dispatch::float_mul(gradient.clone(), gradient.clone());
             Tensor::<1>::from_dispatch(Dispatch::float_sum(squares))

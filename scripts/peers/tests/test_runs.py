@@ -31,6 +31,18 @@ runpy.run_path("ncf_twin.py", run_name="__main__")
         self.assertEqual(record["check"]["status"], "passed")
         self.assertTrue(record["measurements"][0]["histogram"].startswith("HISTF"))
 
+    def test_inference_in_half_precision_casts_its_weights_once(self):
+        seen = set()
+
+        def linear(module, x):
+            seen.add(module.weight.dtype)
+            return torch.nn.functional.linear(x, module.weight, module.bias)
+
+        export = self.ncf_export(mode="infer", precision="bf16", no_check=True)
+        with mock.patch.object(torch.nn.Linear, "forward", linear):
+            self.assertEqual(self.twin("ncf", export).record["status"], "ok")
+        self.assertEqual(seen, {torch.bfloat16})
+
     def test_warmup_steps_override_the_export(self):
         ended = self.passing("ncf", self.ncf_export(warmup_steps=9), "--warmup-steps", 4)
         self.assertEqual(ended.record["settings"]["warmup_steps"], 4)

@@ -129,7 +129,9 @@ pub fn is_unfinished(record: &Record) -> bool {
 
 pub fn marks(record: &Record) -> impl Iterator<Item = &'static str> {
     let software = record.device.as_ref().is_some_and(|device| device.software);
-    let unmeasured = record.tuned_operators.iter().any(|op| !op.measured);
+    // On `cpu` no run times an arm, since the clock must not decide how a result is rounded.
+    let on_gpu = record.device.as_ref().is_some_and(|it| it.backend != "cpu");
+    let unmeasured = on_gpu && record.tuned_operators.iter().any(|op| !op.measured);
     let ran = |arm| (record.tuned_operators.iter()).any(|op| op.arm.as_deref() == Some(arm));
     let marks = [
         (software, "software adapter"),

@@ -17,7 +17,7 @@ use burnmark_core::{
     random::Seed,
     record::{self, Warning},
 };
-use burnmark_ops::{Ops, Precision};
+use burnmark_ops::{Implementation, Ops, Precision};
 use serde::Serialize;
 use std::{collections::BTreeSet, path::Path};
 
@@ -131,6 +131,13 @@ impl<'a> Run<'a> {
     /// Whether batches are pinned before a step's clock starts, as the twins' are. wgpu cannot.
     pub(crate) fn pins_batches(&self) -> bool {
         self.backend() == Backend::Cuda
+    }
+
+    /// Whether a batch goes up on a stream of its own, while the step before it still runs.
+    pub(crate) fn overlaps_uploads(&self) -> bool {
+        self.flags.pipelined
+            && !self.ops.on_cpu()
+            && self.flags.implementation == Implementation::Tuned
     }
 
     /// Never `Auto`.

@@ -1,7 +1,10 @@
 //! Examples on the host and on the device, and the tensors that a model makes of them.
 
 use burn::tensor::{DType, Device, Element, Int, Shape, Tensor, TensorData};
+#[cfg(feature = "gpu")]
+use burnmark_ops::gpu::graph::{self, Inlet};
 use burnmark_ops::parameters::Arrays;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// What the harness does with any batch. It cannot be named outside, so it is sealed.
 pub trait HostBatch: Clone {
@@ -15,8 +18,27 @@ pub trait HostBatch: Clone {
 
     fn upload(&self, device: &Device) -> Self::Input;
 
+    /// [`Self::upload`], beside whatever a GPU is still computing.
+    fn upload_aside(&self, device: &Device) -> Self::Input {
+        self.upload(device)
+    }
+
     /// As a twin reads it.
     fn export(&self) -> Arrays;
+
+    /// A graph can be fed plain arrays alone.
+    fn plain(&self) -> Option<&Batch> {
+        None
+    }
+
+    fn plain_input(_input: &Self::Input) -> Option<&Input> {
+        None
+    }
+
+    /// Of the same shape, with other examples in most rows.
+    fn reshuffled(&self) -> Self {
+        self.clone()
+    }
 }
 
 /// Named arrays of f32 or i32 that have one row for each example. Clones share the values.
@@ -28,6 +50,28 @@ struct Array {
     name: &'static str,
     data: TensorData,
     is_cached: bool,
+}
+
+impl Array {
+    fn select(&self, rows: &[usize]) -> Self {
+        let (bytes, mut shape) = (self.data.as_bytes(), self.data.shape().clone());
+        let width = bytes.len() / std::mem::replace(&mut shape[0], rows.len());
+        let picked = Vec::from_iter(rows.iter().map(|row| &bytes[row * width..][..width]));
+        let data = TensorData::from_bytes_vec(picked.concat(), shape, self.data.dtype());
+        Self {
+            data: shared(data),
+            ..*self
+        }
+    }
+
+    fn upload(&self, device: &Device) -> Flat {
+        let (dtype, length) = (self.data.dtype(), self.data.num_elements());
+        let flat = TensorData::from_bytes(self.data.bytes().clone(), [length], dtype);
+        match dtype {
+            DType::F32 => Flat::Floats(Tensor::from_data(flat, (device, dtype))),
+            _ => Flat::Ints(Tensor::from_data(flat, (device, dtype))),
+        }
+    }
 }
 
 fn shared(data: TensorData) -> TensorData {
@@ -91,28 +135,19 @@ impl Batch {
     #[must_use]
     pub fn select(&self, rows: &[usize]) -> Self {
         let kept = self.0.iter().filter(|array| !array.is_cached);
-        kept.fold(Self::default(), |batch, Array { name, data, .. }| {
-            let (bytes, mut shape) = (data.as_bytes(), data.shape().clone());
-            let width = bytes.len() / std::mem::replace(&mut shape[0], rows.len());
-            let picked = Vec::from_iter(rows.iter().map(|row| &bytes[row * width..][..width]));
-            let data = TensorData::from_bytes_vec(picked.concat(), shape, data.dtype());
-            batch.add(name, data, false)
-        })
+        Self(kept.map(|array| array.select(rows)).collect())
     }
 
     /// Each array goes flat: CubeCL would copy a matrix row by row, and images pixel by pixel.
     pub fn upload(&self, device: &Device) -> Input {
-        let upload = |Array { data, .. }: &Array| {
-            let (dtype, length) = (data.dtype(), data.num_elements());
-            let flat = TensorData::from_bytes(data.bytes().clone(), [length], dtype);
-            match dtype {
-                DType::F32 => Flat::Floats(Tensor::from_data(flat, (device, dtype))),
-                _ => Flat::Ints(Tensor::from_data(flat, (device, dtype))),
-            }
-        };
+        self.beside(self.0.iter().map(|it| it.upload(device)).collect())
+    }
+
+    fn beside(&self, tensors: Vec<Flat>) -> Input {
         Input {
-            tensors: self.0.iter().map(upload).collect(),
+            tensors,
             host: self.clone(),
+            was_read_on_host: AtomicBool::new(false),
         }
     }
 
@@ -148,8 +183,62 @@ impl HostBatch for Batch {
         self.upload(device)
     }
 
+    #[cfg(feature = "gpu")]
+    fn upload_aside(&self, device: &Device) -> Input {
+        self.beside(graph::aside(|| {
+            self.0.iter().map(|it| it.upload(device)).collect()
+        }))
+    }
+
     fn export(&self) -> Arrays {
         self.arrays()
+    }
+
+    fn plain(&self) -> Option<&Batch> {
+        Some(self)
+    }
+
+    fn plain_input(input: &Input) -> Option<&Input> {
+        Some(input)
+    }
+
+    /// With some rows twice, since a mean over the batch would not see a new order.
+    fn reshuffled(&self) -> Self {
+        let rows = Vec::from_iter((0..self.rows()).map(|row| self.rows() - 1 - row / 2));
+        Self(self.0.iter().map(|array| array.select(&rows)).collect())
+    }
+}
+
+#[cfg(feature = "gpu")]
+impl Batch {
+    pub(super) fn bytes(&self) -> usize {
+        self.0.iter().map(|it| it.data.as_bytes().len()).sum()
+    }
+
+    pub(super) fn is_laid_out_as(&self, other: &Self) -> bool {
+        let layout = |it: &Array| (it.name, it.data.shape().clone(), it.data.dtype());
+        (self.0.iter().map(layout)).eq(other.0.iter().map(layout))
+    }
+
+    pub(super) fn fill(&self, inlets: &[Inlet]) {
+        for (array, inlet) in self.0.iter().zip(inlets) {
+            inlet.fill(array.data.bytes().clone());
+        }
+    }
+}
+
+#[cfg(feature = "gpu")]
+impl Input {
+    pub(super) fn inlets(&self, device: &Device) -> Vec<Inlet> {
+        let inlet = |flat: &Flat| match flat.clone() {
+            Flat::Floats(it) => Inlet::of(it.inner().into_dispatch(), device),
+            Flat::Ints(it) => Inlet::of(it.inner().into_dispatch(), device),
+        };
+        self.tensors.iter().map(inlet).collect()
+    }
+
+    pub(super) fn was_read_on_host(&self) -> bool {
+        self.was_read_on_host.load(Relaxed)
     }
 }
 
@@ -157,16 +246,28 @@ impl HostBatch for Batch {
 pub struct Input {
     host: Batch,
     tensors: Vec<Flat>,
+    was_read_on_host: AtomicBool,
 }
 
+#[derive(Clone)]
 enum Flat {
     Floats(Tensor<1>),
     Ints(Tensor<1, Int>),
 }
 
 impl Input {
+    /// A model that asks for this is never replayed as a graph.
     pub fn host(&self) -> &Batch {
+        self.was_read_on_host.store(true, Relaxed);
         &self.host
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.host.has(name)
+    }
+
+    pub fn shape(&self, name: &str) -> &[usize] {
+        self.host.shape(name)
     }
 
     pub fn floats<const D: usize>(&self, name: &str) -> Tensor<D> {

@@ -16,13 +16,13 @@ use burnmark_ops::{
     parameters::{self, Gradients},
 };
 use serde::{Deserialize, Serialize};
-use std::time::Instant;
+use std::{borrow::Borrow, time::Instant};
 
 /// Keeps small f16 gradients from vanishing, by the rules and constants of PyTorch's `GradScaler`.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) struct LossScale {
-    factor: f32,
-    updates_since_overflow: u32,
+    pub factor: f32,
+    pub updates_since_overflow: u32,
 }
 
 impl LossScale {
@@ -56,11 +56,15 @@ impl LossScale {
             return Ok(Some(gradients));
         }
         (scale.factor, scale.updates_since_overflow) = (scale.factor / 2.0, 0);
-        if scale.factor < 1e-6 {
+        scale.usable().map(|_| None)
+    }
+
+    pub fn usable(self) -> Result<Self> {
+        if self.factor < 1e-6 {
             let message = "the f16 gradients overflow at every scale; use --precision bf16 or f32";
             return Err(Error::new(ErrorKind::Diverged, message));
         }
-        Ok(None)
+        Ok(self)
     }
 }
 
@@ -81,16 +85,32 @@ pub(super) fn differentiate<M: Module, B: HostBatch>(
     ops_for: impl Fn(u64) -> Ops,
     phases: &mut Phases,
 ) -> Result<(Gradients, Loss)> {
+    let upload = |index: usize, ops: &Ops| batches[index].upload(&ops.device().clone().autodiff());
+    let scaled = |loss: Tensor<1>| scale.map_or(loss.clone(), |scale| loss * scale.factor);
+    differentiate_inputs(objective, model, batches, upload, scaled, ops_for, phases)
+}
+
+/// [`differentiate`], with each batch's input and the scaling left to the caller.
+pub(super) fn differentiate_inputs<M: Module, B: HostBatch, I: Borrow<B::Input>>(
+    objective: AnyObjective<M, B>,
+    model: &M,
+    batches: &[B],
+    input_for: impl Fn(usize, &Ops) -> I,
+    scaled: impl Fn(Tensor<1>) -> Tensor<1>,
+    ops_for: impl Fn(u64) -> Ops,
+    phases: &mut Phases,
+) -> Result<(Gradients, Loss)> {
     let sizes = Vec::from_iter(batches.iter().map(|it| objective.work(it).units as f32));
     let total: f32 = sizes.iter().sum();
     let (mut gradients, mut losses, mut terms) = (Gradients::default(), Vec::new(), Vec::new());
-    for (index, (batch, size)) in batches.iter().zip(sizes).enumerate() {
+    for (index, size) in sizes.into_iter().enumerate() {
         let ops = ops_for(index as u64);
-        let input = batch.upload(&ops.device().clone().autodiff());
+        let input = input_for(index, &ops);
+        let input = input.borrow();
         phases.end("upload")?;
-        let outputs = objective.forward(model, &input, &ops);
+        let outputs = objective.forward(model, input, &ops);
         phases.end("forward")?;
-        let Named(mut own) = objective.loss(outputs, &input, &ops);
+        let Named(mut own) = objective.loss(outputs, input, &ops);
         if batches.len() > 1 {
             own.iter_mut()
                 .for_each(|(_, term)| *term = term.clone() * (size / total));
@@ -101,8 +121,7 @@ pub(super) fn differentiate<M: Module, B: HostBatch>(
         }
         losses.push(loss.clone().inner());
         phases.end("loss")?;
-        let scaled = scale.map_or(loss.clone(), |scale| loss * scale.factor);
-        gradients.add(Gradients::of(&scaled, model));
+        gradients.add(Gradients::of(&scaled(loss), model));
         phases.end("backward")?;
     }
     let total = losses.into_iter().reduce(|sum, loss| sum + loss);
@@ -123,6 +142,8 @@ pub struct Learner<M> {
     pub(super) dropout: Option<Seed>,
     pub(super) phases: Phases,
     pub(super) ops: Ops,
+    /// Whether an upload may overlap the step before it.
+    overlaps: bool,
 }
 
 impl<M: Module> Learner<M> {
@@ -142,6 +163,7 @@ impl<M: Module> Learner<M> {
             }),
             phases: Phases::where_free(run.recorder.clock, &ops),
             ops,
+            overlaps: run.overlaps_uploads(),
         }
     }
 
@@ -157,30 +179,57 @@ impl<M: Module> Learner<M> {
         rate: f64,
     ) -> Result<Loss> {
         self.phases.begin_step();
-        let (ops, seed) = (&self.ops, self.dropout.map(|seed| seed.at(self.updates)));
+        let (gradients, loss) = self.gradients(objective, batches, None)?;
+        if let Some(gradients) = gradients {
+            let step = |model| self.optimizer.step(model, gradients, rate, &self.ops);
+            self.model = self.model.take().map(step);
+        }
+        self.end_update()?;
+        Ok(loss)
+    }
+
+    pub(super) fn dropout_seed(&self) -> Option<Seed> {
+        self.dropout.map(|seed| seed.at(self.updates))
+    }
+
+    /// The gradients are `None` if they overflowed. With a scale `on_device`, they stay multiplied by it.
+    pub(super) fn gradients<B: HostBatch>(
+        &mut self,
+        objective: AnyObjective<M, B>,
+        batches: &[B],
+        on_device: Option<Tensor<1>>,
+    ) -> Result<(Option<Gradients>, Loss)> {
+        let (ops, seed, overlaps) = (&self.ops, self.dropout_seed(), self.overlaps);
         let ops_for = |index| seed.map_or_else(|| ops.clone(), |it| ops.with_dropout(it.at(index)));
         let model = self.model.as_ref().expect("no update is under way");
+        let device = ops.device().clone().autodiff();
+        let upload = |index: usize, _: &Ops| match overlaps {
+            true => batches[index].upload_aside(&device),
+            false => batches[index].upload(&device),
+        };
+        let scaled = |loss: Tensor<1>| match (&on_device, self.loss_scale) {
+            (Some(scale), _) => loss * scale.clone(),
+            (None, Some(scale)) => loss * scale.factor,
+            (None, None) => loss,
+        };
+        let phases = &mut self.phases;
         let own = (!batches.is_empty()).then(|| {
-            differentiate(
-                objective,
-                model,
-                batches,
-                self.loss_scale,
-                ops_for,
-                &mut self.phases,
-            )
+            differentiate_inputs(objective, model, batches, upload, scaled, ops_for, phases)
         });
         let (gradients, loss) = match own.transpose()? {
             Some(own) if !self.exchange.is_needed() => own,
             own => self.average(own, batches.iter().map(|it| objective.work(it).units).sum())?,
         };
-        if let Some(gradients) = LossScale::unscale(&mut self.loss_scale, gradients, &self.ops)? {
-            let step = |model| self.optimizer.step(model, gradients, rate, &self.ops);
-            self.model = self.model.take().map(step);
-        }
+        let gradients = match on_device {
+            Some(_) => Some(gradients),
+            None => LossScale::unscale(&mut self.loss_scale, gradients, &self.ops)?,
+        };
+        Ok((gradients, loss))
+    }
+
+    pub(super) fn end_update(&mut self) -> Result<()> {
         self.updates += 1;
-        self.phases.end("update")?;
-        Ok(loss)
+        self.phases.end("update")
     }
 
     /// Turns this rank's gradients and loss, if it had examples, into those of all ranks.

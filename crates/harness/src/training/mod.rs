@@ -16,6 +16,8 @@ mod exchange;
 mod export;
 mod fit;
 mod flags;
+#[cfg(feature = "gpu")]
+mod in_place;
 mod learner;
 mod modes;
 mod parts;
@@ -23,6 +25,8 @@ mod passes;
 mod phases;
 mod plan;
 mod positions;
+#[cfg(feature = "gpu")]
+mod replay;
 mod replicas;
 mod saved;
 mod scoring;

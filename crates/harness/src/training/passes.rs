@@ -1,5 +1,7 @@
 //! Forward passes as the timing loop sees them: from the host's batch to the outputs on the host.
 
+#[cfg(feature = "gpu")]
+use super::replay::{Replayer, Results, Step};
 use super::{
     batch::{HostBatch, Largest, Named},
     phases::Phases,
@@ -28,6 +30,10 @@ pub(super) struct Passes<'a, M: Module, B: HostBatch> {
     model: &'a M,
     ops: Ops,
     pins: bool,
+    overlaps: bool,
+    /// With the model's parameters.
+    #[cfg(feature = "gpu")]
+    replayer: Option<(Replayer<B>, u64)>,
     stream: Stream<'a, M, B>,
     sharers: Ranks,
     consumer: Option<Consumer<'a, B>>,
@@ -41,8 +47,8 @@ pub(super) struct Passes<'a, M: Module, B: HostBatch> {
 
 struct Round<B: HostBatch> {
     batches: Vec<B>,
-    /// `None` if the last round had no batch for this rank.
-    own: Option<(B::Input, Named<2>)>,
+    /// `None` if the last round had no batch for this rank. A replay gives no input.
+    own: Option<(Option<B::Input>, Named<2>)>,
     /// For each batch.
     values: Vec<Values>,
 }
@@ -62,6 +68,9 @@ impl<'a, M: Module, B: HostBatch + 'a> Passes<'a, M, B> {
             #[cfg(not(feature = "gpu"))]
             ops: run.ops().clone(),
             pins: run.pins_batches(),
+            overlaps: run.overlaps_uploads(),
+            #[cfg(feature = "gpu")]
+            replayer: None,
             stream,
             sharers: Ranks::alone(),
             consumer: None,
@@ -96,6 +105,67 @@ impl<'a, M: Module, B: HostBatch + 'a> Passes<'a, M, B> {
     }
 }
 
+impl<M: Module, B: HostBatch> Passes<'_, M, B> {
+    fn pass(&mut self, batch: &B) -> Result<(Option<B::Input>, Named<2>)> {
+        #[cfg(feature = "gpu")]
+        if !self.phases.is_on() {
+            let batches = std::slice::from_ref(batch);
+            let replayed = self.with_replayer(|it, step| it.replay(step, batches, None))?;
+            if let Some(Results { named, .. }) = replayed {
+                let output = |(name, it)| (name, burn::Tensor::from_dispatch(it));
+                return Ok((None, Named(named.into_iter().map(output).collect())));
+            }
+        }
+        let input = match self.overlaps {
+            true => batch.upload_aside(self.ops.device()),
+            false => batch.upload(self.ops.device()),
+        };
+        self.phases.end("upload")?;
+        let outputs = self.objective.forward(self.model, &input, &self.ops);
+        self.phases.end("forward")?;
+        Ok((Some(input), outputs))
+    }
+}
+
+#[cfg(feature = "gpu")]
+impl<M: Module, B: HostBatch> Passes<'_, M, B> {
+    /// Unless they are pipelined, since a replay overwrites the outputs of the one before.
+    pub fn allow_replays(&mut self, run: &Run) {
+        let replayer = || (Replayer::new(run), parameters::count(self.model));
+        self.replayer = (!run.timer.pipelined).then(replayer);
+    }
+
+    pub fn check_replays(&mut self, run: &mut Run) -> Result<()> {
+        self.with_replayer(|replayer, step| replayer.check(step, run))
+    }
+
+    fn with_replayer<T: Default>(
+        &mut self,
+        work: impl FnOnce(&mut Replayer<B>, &mut Step<B>) -> Result<T>,
+    ) -> Result<T> {
+        let Some((replayer, parameters)) = &mut self.replayer else {
+            return Ok(T::default());
+        };
+        let mut passes = |_: &[B], inputs: &[B::Input], ops_for: &dyn Fn(u64) -> Ops| {
+            let Named(outputs) = self.objective.forward(self.model, &inputs[0], &ops_for(0));
+            let outputs = outputs
+                .into_iter()
+                .map(|(name, it)| (name, it.into_dispatch()));
+            Ok(Results {
+                named: outputs.collect(),
+                ..Results::default()
+            })
+        };
+        let mut step = Step {
+            ops: &self.ops,
+            trains: false,
+            parameters: *parameters,
+            passes: &mut passes,
+        };
+        work(replayer, &mut step)
+    }
+}
+
 impl<M: Module, B: HostBatch> Steps for Passes<'_, M, B> {
     type Input = Vec<B>;
 
@@ -113,14 +183,8 @@ impl<M: Module, B: HostBatch> Steps for Passes<'_, M, B> {
 
     fn launch(&mut self, batches: Vec<B>) -> Result<()> {
         self.phases.begin_step();
-        let mut own = None;
-        if let Some(batch) = batches.get(self.sharers.index) {
-            let input = batch.upload(self.ops.device());
-            self.phases.end("upload")?;
-            let outputs = self.objective.forward(self.model, &input, &self.ops);
-            self.phases.end("forward")?;
-            own = Some((input, outputs));
-        }
+        let own = batches.get(self.sharers.index);
+        let own = own.map(|batch| self.pass(batch)).transpose()?;
         let values = Vec::new();
         self.queued.push(Round {
             batches,
@@ -147,7 +211,7 @@ impl<M: Module, B: HostBatch> Steps for Passes<'_, M, B> {
             values,
         } in self.queued.drain(..)
         {
-            if let Some((input, outputs)) = own.filter(|_| self.consumer.is_some()) {
+            if let Some((Some(input), outputs)) = own.filter(|_| self.consumer.is_some()) {
                 let loss = self.objective.loss(outputs, &input, &self.ops).first();
                 let size = self.objective.work(&batches[self.sharers.index]).units as f64;
                 self.loss_sum += size * f64::from(parameters::read(loss)?[0]);

@@ -69,6 +69,11 @@ impl Phases {
         Self::new(WallClock::start(), None)
     }
 
+    #[cfg(feature = "gpu")]
+    pub fn is_on(&self) -> bool {
+        self.device.is_some()
+    }
+
     pub fn begin_step(&mut self) {
         self.phase_began = self.clock.now();
     }

@@ -46,6 +46,8 @@ pub(super) fn infer<M: Module, B: HostBatch>(
     let mut updates = plan.endless(parts.source);
     let first_of_each = move |model: &M| Some(updates(model)?.map(|mut it| it.swap_remove(0)));
     let mut passes = Passes::new(parts.objective, &model, Box::new(first_of_each), run);
+    #[cfg(feature = "gpu")]
+    passes.allow_replays(run);
     let mut meter = run.timer.meter("infer", &run.unit);
     (run.timer).time_within_bounds(run.recorder, &mut meter, &mut passes)?;
     std::mem::replace(&mut passes.phases, Phases::off()).enter_in(&mut meter);
@@ -54,6 +56,8 @@ pub(super) fn infer<M: Module, B: HostBatch>(
     let rows = run.timer.profile(meter.name(), &mut passes)?;
     run.recorder.record.operator_profile.extend(rows);
     phases::time_apart(&mut passes, |it| &mut it.phases, &mut meter, run)?;
+    #[cfg(feature = "gpu")]
+    passes.check_replays(run)?;
     let measurement = measurement_of_ranks(&meter, counts, Traffic::default(), &run.timer.ranks)?;
     run.recorder.record.measurements.push(measurement);
     Ok(timed)

@@ -1,5 +1,7 @@
 //! A learner's updates, as the timing loop sees them.
 
+#[cfg(feature = "gpu")]
+use super::in_place::InPlace;
 use super::{
     batch::{HostBatch, Largest},
     exchange::measurement_of_ranks,
@@ -19,6 +21,8 @@ use burnmark_ops::parameters;
 use std::{collections::BTreeMap, iter};
 
 pub(super) struct Updates<'a, M: Module, B: HostBatch> {
+    #[cfg(feature = "gpu")]
+    in_place: InPlace<B>,
     pub learner: Learner<M>,
     /// The batches of each update.
     pub stream: Stream<'a, M, Vec<B>>,
@@ -45,6 +49,8 @@ impl<'a, M: Module, B: HostBatch + 'a> Updates<'a, M, B> {
         run: &Run,
     ) -> Self {
         Self {
+            #[cfg(feature = "gpu")]
+            in_place: InPlace::new(run),
             learner,
             stream,
             until: u64::MAX,
@@ -61,7 +67,7 @@ impl<'a, M: Module, B: HostBatch + 'a> Updates<'a, M, B> {
     /// Completes the measurement, and gives a batch of the timed shape. On a GPU or in a profile it
     /// takes more updates, so the model is of no use afterwards.
     pub fn conclude(mut self, mut meter: Meter, run: &mut Run) -> Result<(Measurement, Option<B>)> {
-        let (timer, traffic) = (&run.timer, self.learner.exchange.traffic);
+        let (timer, traffic) = (run.timer.clone(), self.learner.exchange.traffic);
         std::mem::replace(&mut self.learner.phases, Phases::off()).enter_in(&mut meter);
         let largest = self.largest.0.take().map(|(_, largest)| largest);
         let mut counts = None;
@@ -74,8 +80,22 @@ impl<'a, M: Module, B: HostBatch + 'a> Updates<'a, M, B> {
             run.recorder.record.operator_profile.extend(rows);
             phases::time_apart(&mut self, |it| &mut it.learner.phases, &mut meter, run)?;
         }
+        #[cfg(feature = "gpu")]
+        (self.in_place).check(&mut self.learner, self.objective, run)?;
         let measurement = measurement_of_ranks(&meter, counts, traffic, &run.timer.ranks)?;
         Ok((measurement, largest.map(|(batch, _)| batch)))
+    }
+}
+
+impl<M: Module, B: HostBatch> Updates<'_, M, B> {
+    fn update(&mut self, batches: &[B], rate: f64) -> Result<Loss> {
+        #[cfg(feature = "gpu")]
+        if let Some(loss) =
+            (self.in_place).update(&mut self.learner, self.objective, batches, rate)?
+        {
+            return Ok(loss);
+        }
+        self.learner.update(self.objective, batches, rate)
     }
 }
 
@@ -98,7 +118,7 @@ impl<M: Module, B: HostBatch> Steps for Updates<'_, M, B> {
 
     fn launch(&mut self, batches: Vec<B>) -> Result<()> {
         let rate = self.plan.rate(self.learner.updates);
-        let Loss { total, terms } = self.learner.update(self.objective, &batches, rate)?;
+        let Loss { total, terms } = self.update(&batches, rate)?;
         self.losses.push(total);
         self.terms.extend(terms.0);
         self.spent.push(batches);
@@ -107,12 +127,20 @@ impl<M: Module, B: HostBatch> Steps for Updates<'_, M, B> {
 
     fn wait(&mut self) -> Result<Option<f64>> {
         let steps = self.losses.len() as f64;
+        #[cfg(feature = "gpu")]
+        if !self.losses.is_empty()
+            && let Some(sum) = self.in_place.wait(&mut self.learner)?
+        {
+            self.losses.clear();
+            return Ok(Some(f64::from(sum) / steps));
+        }
         let Some(sum) = self.losses.drain(..).reduce(|sum, loss| sum + loss) else {
             return Ok(None);
         };
+        // The loss does not depend on the update, so it is read behind it.
+        #[cfg(feature = "gpu")]
+        burnmark_ops::gpu::graph::launch_queued(self.learner.ops.device());
         let loss = parameters::read(sum)?[0];
-        // The loss does not depend on the update, so reading it need not wait for that.
-        parameters::sync(self.learner.ops.device())?;
         Ok(Some(f64::from(loss) / steps))
     }
 

@@ -3,7 +3,7 @@
 use burnmark_core::testing::{Finished, succeed, workload};
 use std::process::Command;
 
-fn example(name: &str, flags: &str) -> Command {
+pub fn example(name: &str, flags: &str) -> Command {
     let tests = std::env::current_exe().unwrap();
     let path = tests
         .parent()

@@ -191,13 +191,18 @@ impl Layer {
             heads: config.heads,
             dropout: config.attention_dropout,
         };
-        let lowered = ops.lowered(x.clone());
         let projections = [&self.query, &self.key, &self.value];
-        let projected = projections.map(move |projection| projection.forward(ops, lowered.clone()));
-        if let Some(scores) = scores {
-            scores.push(options.scores(projected[0].clone(), projected[1].clone()));
-        }
-        let attended = (self.attention_output).forward(ops, ops.attention(projected, &options));
+        let weights = projections.map(|it| it.weight.val());
+        let biases = projections.map(|it| it.bias.val());
+        let context = match scores {
+            Some(scores) => {
+                let projected = ops.projections(x.clone(), weights, biases);
+                scores.push(options.scores(projected[0].clone(), projected[1].clone()));
+                ops.attention(projected, &options)
+            }
+            None => ops.self_attention(x.clone(), weights, biases, &options),
+        };
+        let attended = self.attention_output.forward(ops, context);
         let dropout = config.architecture.pick(config.hidden_dropout, 0.0);
         let x = (self.attention_norm).of_sum(ops, config, [attended, x], dropout);
 

@@ -135,7 +135,7 @@ pub(super) fn empty(beside: &CubeTensor, shape: Shape, dtype: DType) -> CubeTens
     empty_device_contiguous_dtype(beside.client.clone(), beside.device.clone(), shape, dtype)
 }
 
-pub(super) fn arg(tensor: &CubeTensor) -> BufferArg {
+pub(crate) fn arg(tensor: &CubeTensor) -> BufferArg {
     tensor.clone().into_buffer_arg()
 }
 
@@ -152,7 +152,7 @@ pub(super) fn reshaped(tensor: &CubeTensor, shape: impl Into<Shape>) -> CubeTens
     )
 }
 
-pub(super) fn element(tensor: &CubeTensor) -> ElemType {
+pub(crate) fn element(tensor: &CubeTensor) -> ElemType {
     dtype_to_storage_type(tensor.dtype)
 }
 
@@ -160,7 +160,7 @@ pub(super) fn cube() -> CubeDim {
     CubeDim::new_1d(UNITS)
 }
 
-pub(super) fn cubes(client: &Client, count: usize) -> CubeCount {
+pub(crate) fn cubes(client: &Client, count: usize) -> CubeCount {
     calculate_cube_count_elemwise(client, count * UNITS as usize, cube())
 }
 

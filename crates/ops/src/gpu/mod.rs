@@ -10,17 +10,18 @@ pub(crate) mod cublas_lt;
 pub(crate) mod dropout;
 pub(crate) mod embedding;
 pub(crate) mod flash;
+#[doc(hidden)]
+pub mod graph;
 pub mod kernels;
 mod keys;
-mod launch;
-mod layout;
+pub(crate) mod launch;
+pub(crate) mod layout;
 pub(crate) mod libraries;
 pub(crate) mod linear;
 pub(crate) mod logit;
 pub(crate) mod loss;
 pub(crate) mod pool;
 pub(crate) mod softmax;
-pub(crate) mod update;
 
 pub(crate) use buffers::drain;
 #[doc(hidden)]

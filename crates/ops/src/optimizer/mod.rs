@@ -1,5 +1,8 @@
 //! Adam, AdamW and SGD with PyTorch's formulas, LAMB, and clipping by the global norm.
 
+#[cfg(feature = "gpu")]
+#[doc(hidden)]
+pub mod resident;
 mod stock;
 mod tuned;
 
@@ -83,8 +86,6 @@ struct Update {
 enum Arm {
     Stock(Option<Box<Tensor<1>>>),
     Cpu(f32),
-    #[cfg(feature = "gpu")]
-    Gpu(Box<Tensor<1>>),
 }
 
 impl Optimizer {
@@ -112,6 +113,15 @@ impl Optimizer {
 
     /// Updates each weight that has a gradient, in place where nothing else holds it.
     pub fn step<M: Module>(&mut self, model: M, gradients: Gradients, rate: f64, ops: &Ops) -> M {
+        #[cfg(feature = "gpu")]
+        if resident::Resident::suits(&model, self, ops) {
+            // In buffers of its own, which leaves any clone of the model as it was.
+            let (mut resident, model) = resident::Resident::new(model, self, None, ops);
+            let no_loss = Tensor::zeros([1], (ops.device(), burn::tensor::DType::F32));
+            resident.update(self, gradients, no_loss, rate);
+            self.updates += 1;
+            return model;
+        }
         let arm = self.arm(&gradients, ops);
         let _op = ops.operator("optimizer");
         self.updates += 1;
@@ -135,13 +145,7 @@ impl Optimizer {
         if ops.on_cpu() && ops.swap_in(operator) {
             return Arm::Cpu(limit.map_or(1.0, |limit| tuned::clip_factor(gradients, limit)));
         }
-        let factor = limit.map(|limit| Box::new(stock::clip_factor(gradients, limit, ops)));
-        #[cfg(feature = "gpu")]
-        if !matches!(self.config.rule, Rule::Lamb { .. }) && ops.tuned_on_gpu(operator) {
-            let one = || Tensor::ones([1], (ops.device(), burn::tensor::DType::F32));
-            return Arm::Gpu(factor.unwrap_or_else(|| Box::new(one())));
-        }
-        Arm::Stock(factor)
+        Arm::Stock(limit.map(|limit| Box::new(stock::clip_factor(gradients, limit, ops))))
     }
 }
 
@@ -190,8 +194,6 @@ impl Replace for Pass<'_> {
         let gradient = Tensor::from_dispatch(gradient);
         let (weight, slots) = match &self.arm {
             Arm::Cpu(clip) => tuned::on_cpu(update, weight, gradient, *clip, slots),
-            #[cfg(feature = "gpu")]
-            Arm::Gpu(clip) => tuned::on_gpu(update, weight, gradient, clip, slots),
             Arm::Stock(clip) => {
                 stock::apply(update, weight, gradient, clip.as_deref().cloned(), slots)
             }

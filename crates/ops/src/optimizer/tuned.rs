@@ -1,8 +1,6 @@
 //! Clipping, decay and the update in one pass over each tensor.
 
 use super::{CLIP_EPSILON, Rule, Update};
-#[cfg(feature = "gpu")]
-use crate::gpu::{self, OnGpu};
 use crate::{host::Values, parameters::Gradients};
 use burn::tensor::Tensor;
 use burnmark_cpu::update::{Adam, Sgd, sum_of_squares};
@@ -83,39 +81,5 @@ pub(super) fn on_cpu<const D: usize>(
     (
         weight.into_tensor(),
         slots.into_iter().map(Values::into_tensor).collect(),
-    )
-}
-
-/// The factor stays on the device, so that the host need not wait for the norm.
-#[cfg(feature = "gpu")]
-pub(super) fn on_gpu<const D: usize>(
-    update: Update,
-    weight: Tensor<D>,
-    gradient: Tensor<D>,
-    clip: &Tensor<1>,
-    slots: Vec<Tensor<D>>,
-) -> (Tensor<D>, Vec<Tensor<D>>) {
-    let (weight, gradient, clip) = (
-        OnGpu::of(weight),
-        OnGpu::of(gradient),
-        OnGpu::of(clip.clone()),
-    );
-    let mut slots = slots.into_iter().map(OnGpu::of);
-    let mut slot = || slots.next().expect("a tensor for each of the rule's slots");
-    let outputs: Vec<_> = match update.rule {
-        Rule::Adam { betas, epsilon } => gpu::update::adam(
-            update.adam(betas, epsilon, 1.0),
-            [weight, gradient, clip, slot(), slot()],
-        )
-        .into(),
-        Rule::Sgd { momentum } => {
-            gpu::update::sgd(update.sgd(momentum, 1.0), [weight, gradient, clip, slot()]).into()
-        }
-        Rule::Lamb { .. } => unreachable!("on a GPU, LAMB is Burn's"),
-    };
-    let mut outputs = outputs.into_iter().map(OnGpu::into_tensor);
-    (
-        outputs.next().expect("the weight comes first"),
-        outputs.collect(),
     )
 }

@@ -11,7 +11,13 @@ pub fn note_wait() {
 }
 
 /// What CubeCL's and Burn's observers cannot see.
+static REPLAYED_LAUNCHES: AtomicU64 = AtomicU64::new(0);
 static WRITTEN_BYTES: AtomicU64 = AtomicU64::new(0);
+
+#[cfg(feature = "gpu")]
+pub(crate) fn note_launches(count: u64) {
+    REPLAYED_LAUNCHES.fetch_add(count, Relaxed);
+}
 
 #[cfg(feature = "gpu")]
 pub(crate) fn note_upload(bytes: u64) {
@@ -23,12 +29,13 @@ pub(crate) fn note_upload(bytes: u64) {
 pub fn count(device: &Device, step: impl FnOnce() -> Result<()>) -> Result<Counts> {
     #[cfg(feature = "gpu")]
     let counter = super::observers::Counter::start(device)?;
-    let totals = [&WAITS, &WRITTEN_BYTES];
+    let totals = [&WAITS, &REPLAYED_LAUNCHES, &WRITTEN_BYTES];
     let before = totals.map(|total| total.load(Relaxed));
     step()?;
-    let [waits, bytes] = [0, 1].map(|it| totals[it].load(Relaxed) - before[it]);
+    let [waits, launches, bytes] = [0, 1, 2].map(|it| totals[it].load(Relaxed) - before[it]);
     let counts = Counts {
         waits: Some(waits),
+        launches: (launches > 0).then_some(launches),
         uploaded_bytes: (bytes > 0).then_some(bytes),
         ..Counts::default()
     };

@@ -13,6 +13,11 @@ pub use counts::{count, note_wait};
 #[cfg(feature = "gpu")]
 pub(crate) use observers::library_call;
 pub(crate) use operator::Operator;
+#[cfg(feature = "gpu")]
+pub(crate) use {
+    counts::{note_launches, note_upload},
+    observers::launches_of,
+};
 
 use burn::tensor::{Device, Tensor};
 use burnmark_core::record::{KernelTime, OperatorTime};

@@ -87,6 +87,19 @@ impl LaunchObserver for KernelTimer {
     }
 }
 
+/// Also gives the kernels that `work` launched. It must end by sending Burn's queue on.
+pub(crate) fn launches_of<T>(work: impl FnOnce() -> T) -> (T, u64) {
+    struct Launches(AtomicU64);
+    impl LaunchObserver for Launches {
+        fn launched(&self, _: &'static str) {
+            self.0.fetch_add(1, Relaxed);
+        }
+    }
+    let launches = Arc::new(Launches(0.into()));
+    let _observation = LaunchObservation::new(launches.clone());
+    (work(), launches.0.load(Relaxed))
+}
+
 pub(super) struct Counter {
     device: Device,
     totals: Arc<Totals>,
@@ -125,11 +138,12 @@ impl Counter {
 
     pub fn finish(self, counts: Counts) -> Result<Counts> {
         self.device.sync().map_err(device_failure)?;
+        self.totals.look_at_memory();
+        let plus =
+            |seen: &AtomicU64, noted: Option<u64>| Some(seen.load(Relaxed) + noted.unwrap_or(0));
         Ok(Counts {
-            launches: Some(self.totals.launches.load(Relaxed)),
-            uploaded_bytes: Some(
-                self.totals.uploaded.load(Relaxed) + counts.uploaded_bytes.unwrap_or(0),
-            ),
+            launches: plus(&self.totals.launches, counts.launches),
+            uploaded_bytes: plus(&self.totals.uploaded, counts.uploaded_bytes),
             allocated_bytes: Some(self.totals.allocated.load(Relaxed)),
             ..counts
         })

@@ -7,6 +7,7 @@ mod gpu_arms;
 mod lamb;
 mod libraries;
 mod matmul;
+mod update;
 
 use burn::tensor::{Device, DeviceKind};
 use burnmark_ops::{Ops, runtime};

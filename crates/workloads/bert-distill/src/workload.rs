@@ -118,7 +118,7 @@ impl Objective for Distillation {
         if !self.mode.trains() {
             return self.student.encoder.forward(model.bert(), input, ops);
         }
-        let outputs = match input.host().has(SOFT_LABELS) {
+        let outputs = match input.has(SOFT_LABELS) {
             true => model.outputs_beside(ops, input.floats(SOFT_LABELS).inner(), &tokens(input)),
             false => model.outputs(ops, self.teacher_of(model).1, &tokens(input)),
         };

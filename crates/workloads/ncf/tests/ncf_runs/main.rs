@@ -3,6 +3,7 @@
 mod bad_endings;
 mod checkpoints;
 mod gpu;
+mod graphs;
 mod modes;
 mod refusals;
 mod twin;

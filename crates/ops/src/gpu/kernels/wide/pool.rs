@@ -21,11 +21,20 @@ pub fn max_pool<F: Float, N: Size>(
         #[unroll]
         for tap in 0..comptime!(windows.kernel * windows.kernel) {
             // A tap on the padding repeats the nearest pixel, which changes no maximum.
-            let row = clamp(top + tap / windows.kernel, padding, windows.height + padding - 1);
-            let column = clamp(left + tap % windows.kernel, padding, windows.width + padding - 1);
+            let row = clamp(
+                top + tap / windows.kernel,
+                padding,
+                windows.height + padding - 1,
+            );
+            let column = clamp(
+                left + tap % windows.kernel,
+                padding,
+                windows.width + padding - 1,
+            );
             let at = windows.pixel(image, row, column) * windows.channels + channel;
             let values = Floats::<N>::cast_from(maps[at]);
-            let own = Floats::<N>::new(f32::cast_from((row - top) * windows.kernel + column - left));
+            let own =
+                Floats::<N>::new(f32::cast_from((row - top) * windows.kernel + column - left));
             if comptime!(tap == 0) {
                 best = values;
                 winner = own;
