@@ -20,6 +20,9 @@ if [ ! -x "${XDG_CACHE_HOME:-${HOME:-}/.cache}/burnmark/venv/bin/python" ]; then
     export BURNMARK_PYTHON=${BURNMARK_PYTHON:-python3}
 fi
 
+# Trials of arms must not use up the visit. A cell's next run goes on with them.
+export BURNMARK_TUNING_SECONDS=${BURNMARK_TUNING_SECONDS:-45}
+
 if [ ! -e "$out" ] && [ -e "$out.tar.gz" ]; then
     bash "$root/scripts/smoke-files.sh" unpack "$out" || exit 2
 fi

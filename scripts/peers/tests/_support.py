@@ -53,7 +53,10 @@ class TwinTest(unittest.TestCase):
         manifest = {
             "record": record,
             "bounds": {"steps": steps, "seconds": None},
-            "tolerances": {"f32": {"output": 1e-4, "gradient": 5e-3, "gradient_floor": 1e-3}},
+            "tolerances": {
+                "f32": {"output": 1e-4, "gradient": 5e-3, "gradient_floor": 1e-3},
+                "bf16": {"output": 5e-2, "gradient": 2.5e-1, "gradient_floor": 5e-2},
+            },
             "details": details,
         }
         (folder / "export.json").write_text(json.dumps(manifest))

@@ -6,28 +6,19 @@ use std::{fs, path::Path};
 
 #[test]
 fn a_step_counts_its_batch_and_the_launches_of_its_profile() {
-    let record = SmallSet::new()
-        .run("--backend wgpu --steps 2 --profile-ops")
-        .checked();
+    let set = SmallSet::new();
+    let mut command = set.ncf("--backend wgpu --steps 2 --profile-ops");
+    let record = Finished::run(command.env("BURNMARK_ARMS", "step=eager")).checked();
     let counts = record.measurements[0].counts.unwrap();
-    // A user, an item and a label for each of 64 samples.
-    assert_eq!(counts.uploaded_bytes, Some(64 * 3 * 4));
-    // Adam writes each weight and its two moments.
+    // A user, an item and a label for each of 64 samples, and a page of dropout keys.
+    assert_eq!(counts.uploaded_bytes, Some(64 * 3 * 4 + 512));
     assert!(counts.allocated_bytes.unwrap() >= record.model.unwrap().bytes);
-    assert_eq!(counts.waits, Some(2));
+    assert_eq!(counts.waits, Some(1));
 
     let rows = &record.operator_profile;
     let optimizer = rows.iter().find(|row| row.name == "optimizer").unwrap();
-    // Four tables, and the weight and bias of three layers.
-    assert_eq!(
-        optimizer
-            .kernels
-            .iter()
-            .find(|it| it.name == "Adam")
-            .unwrap()
-            .calls,
-        10
-    );
+    // Of its ten tensors, only the last bias cannot be read in vectors.
+    assert_eq!(optimizer.kernels.iter().map(|it| it.calls).sum::<u64>(), 3);
     // Waiting at each operator's edge can only keep fusion from joining kernels.
     let launches: u64 = rows
         .iter()
@@ -35,6 +26,14 @@ fn a_step_counts_its_batch_and_the_launches_of_its_profile() {
         .map(|it| it.calls)
         .sum();
     assert!((launches * 3 / 4..=launches).contains(&counts.launches.unwrap()));
+}
+
+#[test]
+fn a_training_step_of_the_published_layers_keeps_to_its_launches() {
+    let mut command = ncf("--backend wgpu --users 30 --items 500 --batch-size 64 --steps 1");
+    let record = Finished::run(command.env("BURNMARK_ARMS", "step=eager")).checked();
+    let launches = record.measurements[0].counts.unwrap().launches.unwrap();
+    assert!(launches <= 45, "{launches}");
 }
 
 fn files_under(folder: &Path) -> usize {
