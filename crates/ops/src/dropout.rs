@@ -22,7 +22,7 @@ impl Ops {
                     [Some(masked(gradient, mask))]
                 })
             }
-            mask if self.borrows_masks => times_mask(x, mask),
+            Some(mask) if self.borrows_masks => times_mask(x, mask),
             _ => self.stock_dropout(x, probability),
         })
     }

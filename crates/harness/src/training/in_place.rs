@@ -4,7 +4,7 @@ use super::{
     batch::{HostBatch, Named},
     learner::{Learner, Loss, LossScale, differentiate_inputs},
     phases::Phases,
-    replay::{Passes, Replayer, Results, Step},
+    replay::{OpsFor, Passes, Replayer, Results, Step},
     traits::AnyObjective,
 };
 use crate::run::Run;
@@ -156,7 +156,7 @@ fn passes<M: Module, B: HostBatch>(
     objective: AnyObjective<M, B>,
     model: &mut Option<M>,
     resident: &Resident,
-) -> impl FnMut(&[B], &[B::Input], &dyn Fn(u64) -> Ops) -> Result<Results> {
+) -> impl FnMut(&[B], &[B::Input], OpsFor) -> Result<Results> {
     move |batches, inputs, ops_for| {
         let current = model.as_ref().expect("no update is under way");
         let scaled = |loss| resident.scale().into_iter().fold(loss, Tensor::mul);

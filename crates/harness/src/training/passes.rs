@@ -1,7 +1,7 @@
 //! Forward passes as the timing loop sees them: from the host's batch to the outputs on the host.
 
 #[cfg(feature = "gpu")]
-use super::replay::{Replayer, Results, Step};
+use super::replay::{OpsFor, Replayer, Results, Step};
 use super::{
     batch::{HostBatch, Largest, Named},
     phases::Phases,
@@ -146,7 +146,7 @@ impl<M: Module, B: HostBatch> Passes<'_, M, B> {
         let Some((replayer, parameters)) = &mut self.replayer else {
             return Ok(T::default());
         };
-        let mut passes = |_: &[B], inputs: &[B::Input], ops_for: &dyn Fn(u64) -> Ops| {
+        let mut passes = |_: &[B], inputs: &[B::Input], ops_for: OpsFor| {
             let Named(outputs) = self.objective.forward(self.model, &inputs[0], &ops_for(0));
             let outputs = outputs
                 .into_iter()

@@ -32,9 +32,11 @@ pub(super) struct Results {
     pub replaced: Replaced,
 }
 
-/// Runs the passes over uploaded batches, each with the operators for its index, and changes nothing.
+/// The operators for the batch of an index.
+pub(super) type OpsFor<'a> = &'a dyn Fn(u64) -> Ops;
+/// Runs the passes over uploaded batches, and changes nothing.
 pub(super) type Passes<'a, B> =
-    dyn FnMut(&[B], &[<B as HostBatch>::Input], &dyn Fn(u64) -> Ops) -> Result<Results> + 'a;
+    dyn FnMut(&[B], &[<B as HostBatch>::Input], OpsFor) -> Result<Results> + 'a;
 
 pub(super) struct Step<'a, B: HostBatch> {
     pub ops: &'a Ops,

@@ -63,7 +63,7 @@ fn change_positions(arrays: &mut Arrays, change: impl Fn(&[f32], usize) -> Optio
         .iter_mut()
         .filter(|(name, _)| name.ends_with(POSITIONS))
     {
-        if let (&[_, width @ 1..], Ok(values)) = (&table.shape()[..], table.as_slice::<f32>())
+        if let (&[_, width @ (1..)], Ok(values)) = (&table.shape()[..], table.as_slice::<f32>())
             && let Some(values) = change(values, width)
         {
             let rows = values.len() / width;

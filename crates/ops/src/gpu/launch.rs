@@ -1,6 +1,6 @@
 //! Queues our kernels among Burn's operations, and sizes their grids.
 
-use super::kernels::{BANDS, GridLaunch, LANES, UNITS, sums};
+use super::kernels::UNITS;
 use crate::{parameters::INDEX_LIMIT, tape::Carrier};
 use burn::{
     backend::{
@@ -24,8 +24,6 @@ use cubecl::{
 
 /// Enough to fill the largest cards; more would only lengthen the sums over parts.
 pub(super) const MOST_CUBES: usize = 1024;
-/// The rows that a unit should have to itself.
-const ROWS_PER_UNIT: usize = 4;
 
 /// A GPU tensor of any rank, cut off from autodiff.
 #[derive(Clone, Debug)]
@@ -162,70 +160,4 @@ pub(super) fn cube() -> CubeDim {
 
 pub(crate) fn cubes(client: &Client, count: usize) -> CubeCount {
     calculate_cube_count_elemwise(client, count * UNITS as usize, cube())
-}
-
-/// A tensor as a matrix whose columns are its last axis.
-pub(super) struct Matrix<'a> {
-    tensor: &'a CubeTensor,
-    pub rows: usize,
-    pub columns: usize,
-    /// The cubes that share the rows of a column.
-    parts: usize,
-}
-
-impl<'a> Matrix<'a> {
-    pub fn of(tensor: &'a CubeTensor) -> Self {
-        let shape = tensor.meta.shape();
-        let columns = shape[shape.num_dims() - 1];
-        let rows = shape.num_elements() / columns;
-        let parts = rows
-            .div_ceil(BANDS * ROWS_PER_UNIT)
-            .min(MOST_CUBES.div_ceil(columns.div_ceil(LANES)));
-        Self {
-            tensor,
-            rows,
-            columns,
-            parts,
-        }
-    }
-
-    pub fn client(&self) -> &'a Client {
-        &self.tensor.client
-    }
-
-    pub fn grid(&self) -> GridLaunch {
-        GridLaunch::new(self.rows, self.columns, self.parts)
-    }
-
-    /// For kernels that give each unit a part of a column.
-    pub fn by_parts(&self) -> CubeCount {
-        cubes(self.client(), self.parts * self.columns.div_ceil(LANES))
-    }
-
-    /// For kernels that add up the parts.
-    pub fn by_columns(&self) -> CubeCount {
-        cubes(self.client(), self.columns.div_ceil(LANES))
-    }
-
-    /// Room for `count` sums over each part.
-    pub fn partial_sums(&self, count: usize) -> CubeTensor {
-        empty(
-            self.tensor,
-            Shape::new([count * self.parts * self.columns]),
-            DType::F32,
-        )
-    }
-
-    pub fn add_parts_of_two(&self, partial: &CubeTensor, [first, second]: [&CubeTensor; 2]) {
-        let (client, count) = (self.client(), self.by_columns());
-        sums::add_parts_of_two::launch(
-            client,
-            count,
-            cube(),
-            arg(partial),
-            arg(first),
-            arg(second),
-            self.grid(),
-        );
-    }
 }

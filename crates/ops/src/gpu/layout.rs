@@ -33,7 +33,7 @@ pub(super) fn longest_vector(client: &Client, dtype: DType, run: usize) -> usize
 
 /// How many neighbouring units can exchange values directly. `BURNMARK_SUBGROUPS` overrules CubeCL,
 /// which denies a software adapter its plane operations.
-pub(super) fn plane(client: &Client) -> usize {
+pub(crate) fn plane(client: &Client) -> usize {
     static WISH: LazyLock<Option<bool>> =
         LazyLock::new(|| std::env::var_os("BURNMARK_SUBGROUPS").map(|wish| wish != "0"));
     match WISH.unwrap_or_else(|| client.features().plane.contains(Plane::Ops)) {

@@ -157,7 +157,7 @@ pub fn linear_by_library<const D: usize>(
         }
         Some(activation) => {
             let (product, bias) = (product(None), OnGpu::of(bias));
-            let output = activation.forward(product.clone(), bias.clone());
+            let output = activation.clone().forward(product.clone(), bias.clone());
             (output, Some((activation, product, bias)))
         }
     };

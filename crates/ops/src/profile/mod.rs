@@ -7,16 +7,12 @@ mod counts;
 mod observers;
 mod operator;
 
-#[cfg(feature = "gpu")]
-pub(crate) use counts::note_upload;
 pub use counts::{count, note_wait};
-#[cfg(feature = "gpu")]
-pub(crate) use observers::library_call;
 pub(crate) use operator::Operator;
 #[cfg(feature = "gpu")]
 pub(crate) use {
     counts::{note_launches, note_upload},
-    observers::launches_of,
+    observers::{launches_of, library_call},
 };
 
 use burn::tensor::{Device, Tensor};
