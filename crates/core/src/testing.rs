@@ -123,32 +123,49 @@ pub fn nvidia_stand_in() -> TempDir {
     folder
 }
 
-/// A folder for `LD_LIBRARY_PATH`, with a stand-in for a card's driver, cuBLASLt and cuDNN that
-/// computes on the host. The test is skipped without NVIDIA's headers, which PyTorch's wheels bring.
-pub fn stand_in_card() -> Option<TempDir> {
-    let script = "import sysconfig; print(sysconfig.get_path('purelib'))";
-    let packages = PathBuf::from(succeed(python().args(["-c", script])).trim_end());
-    let headers = ["nvidia/cu13", "nvidia/cudnn", "triton/backends/nvidia"];
-    let headers = headers.map(|wheel| packages.join(wheel).join("include"));
-    if !headers.iter().all(|folder| folder.is_dir()) {
-        skip("the twins' PyTorch is no build for CUDA 13");
-        return None;
+/// A stand-in for a card with its driver, NVRTC, cuBLASLt and cuDNN, which computes on the host.
+pub struct StandInCard(TempDir);
+
+impl StandInCard {
+    /// The test is skipped without NVIDIA's headers, which PyTorch's wheels bring.
+    pub fn new() -> Option<Self> {
+        let script = "import sysconfig; print(sysconfig.get_path('purelib'))";
+        let packages = PathBuf::from(succeed(python().args(["-c", script])).trim_end());
+        let headers = ["nvidia/cu13", "nvidia/cudnn", "triton/backends/nvidia"];
+        let headers = headers.map(|wheel| packages.join(wheel).join("include"));
+        if !headers.iter().all(|folder| folder.is_dir()) {
+            skip("the twins' PyTorch is no build for CUDA 13");
+            return None;
+        }
+        let folder = tempfile::tempdir().expect("a temporary folder");
+        let sources = repository().join("crates/core/tests/stand_in_card");
+        let driver = folder.path().join("libcuda.so.1");
+        let mut compile = Command::new("cc");
+        compile.args("-shared -fPIC -O1 -w driver.c kernels.c cublas_lt.c cudnn.c -o".split(' '));
+        compile.arg(&driver).current_dir(&sources);
+        for folder in &headers {
+            compile.arg("-I").arg(folder);
+        }
+        succeed(&mut compile);
+        // Links, so that all share one state.
+        for name in "libcuda.so libnvrtc.so libcublasLt.so.13 libcudnn.so.9".split(' ') {
+            std::fs::hard_link(&driver, folder.path().join(name)).expect("the folder is writable");
+        }
+        for name in ["device.h", "device.sed"] {
+            std::fs::copy(sources.join(name), folder.path().join(name)).expect("it is writable");
+        }
+        Some(Self(folder))
     }
-    let folder = tempfile::tempdir().expect("a temporary folder");
-    let driver = folder.path().join("libcuda.so.1");
-    let mut compile = Command::new("cc");
-    compile.current_dir(repository().join("crates/core/tests/stand_in_card"));
-    compile.args("-shared -fPIC -O1 -w driver.c cublas_lt.c cudnn.c -o".split(' '));
-    compile.arg(&driver);
-    for folder in &headers {
-        compile.arg("-I").arg(folder);
+
+    /// Makes it `command`'s card. What it compiles stays out of the user's kernel cache.
+    pub fn serve<'a>(&self, command: &'a mut Command) -> &'a mut Command {
+        let inherited = std::env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
+        let folders = [self.0.path().into()].into_iter();
+        let path = std::env::join_paths(folders.chain(std::env::split_paths(&inherited)));
+        command.env("LD_LIBRARY_PATH", path.expect("a path without colons"));
+        command.env("CUDA_PATH", self.0.path());
+        command.env("BURNMARK_KERNEL_CACHE", self.0.path())
     }
-    succeed(&mut compile);
-    // Links, so that all share one state.
-    for name in ["libcuda.so", "libcublasLt.so.13", "libcudnn.so.9"] {
-        std::fs::hard_link(&driver, folder.path().join(name)).expect("the folder is writable");
-    }
-    Some(folder)
 }
 
 /// A span of a `trace.json`, in microseconds.

@@ -1,4 +1,4 @@
-/* Stands in for a card with its driver, cuBLASLt and cuDNN, and computes on the host. It is built
+/* Stands in for a card with its driver, NVRTC, cuBLASLt and cuDNN, and computes on the host. It is built
  * against NVIDIA's own headers, so a call with a wrong signature, constant or struct goes wrong here too.
  *
  * Work runs as late as CUDA's rules allow, so a missing wait gives a wrong result. Of the kernels that
@@ -11,6 +11,7 @@
 #include <string.h>
 
 enum type { F32, F16, BF16 };
+enum { MOST_SHARED = 227 << 10 };
 
 /* Returns `status` unless the documentation's `rule` is kept. */
 #define REQUIRE(rule, status) \

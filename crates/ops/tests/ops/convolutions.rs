@@ -8,14 +8,15 @@ use burnmark_core::{
     check::relative_error,
     random::{Generator, Seed},
 };
-use burnmark_ops::{
-    BatchNorm, ConvNorm, Implementation, Ops, Precision, Shortcut, parameters::read,
-};
+use burnmark_ops::{BatchNorm, ConvNorm, Ops, Shortcut, parameters::read};
 use rand::RngExt;
 
-/// Channels, filters, kernel and stride: a first layer, a bottleneck with its projection, and a
-/// plain block. The widths take vectors of every size.
-const LAYERS: [[usize; 4]; 7] = [
+/// Channels, filters, kernel and stride: of a first layer, a bottleneck with its projection, and a
+/// plain block.
+pub type Layers = [[usize; 4]; 7];
+
+/// The widths take vectors of every size.
+pub const LAYERS: Layers = [
     [3, 8, 7, 2],
     [8, 6, 1, 1],
     [6, 5, 3, 2],
@@ -38,13 +39,13 @@ fn random<const D: usize>(
 }
 
 /// The output, the running statistics, and in training every gradient.
-fn results(ops: &Ops, training: bool) -> Vec<Vec<f32>> {
+fn results(ops: &Ops, layers: Layers, training: bool) -> Vec<Vec<f32>> {
     let device = &match training {
         true => ops.device().clone().autodiff(),
         false => ops.device().clone(),
     };
     let generator = &mut Seed::new(1).generator();
-    let layers = LAYERS.map(|[channels, filters, kernel, stride]| {
+    let layers = layers.map(|[channels, filters, kernel, stride]| {
         let [weight, bias, mean, variance] =
             [1.0, 0.3, 0.0, 1.0].map(|centre| random(generator, [filters], centre, device));
         let norm = BatchNorm {
@@ -94,17 +95,16 @@ fn results(ops: &Ops, training: bool) -> Vec<Vec<f32>> {
     results.into_iter().map(Result::unwrap).collect()
 }
 
-/// Also requires that `conv` has run on `arm`.
-pub fn assert_network_agrees(arm: &str, precision: Precision, tolerance: f64) {
-    let ops = Ops::new(&crate::wgpu(), Implementation::Tuned, precision).forcing("conv", arm);
-    assert_agrees(&ops, tolerance);
+fn assert_arm_agrees(arm: &str) {
+    let ops = crate::tuned_on_wgpu().forcing("conv", arm);
+    assert_network_agrees(&ops, LAYERS, 1e-4);
     crate::assert_ran(&ops, "conv", arm);
 }
 
-fn assert_agrees(ops: &Ops, tolerance: f64) {
+pub fn assert_network_agrees(ops: &Ops, layers: Layers, tolerance: f64) {
     for training in [true, false] {
-        let expected = results(&Ops::reference(), training);
-        for (index, (actual, expected)) in results(ops, training).iter().zip(expected).enumerate() {
+        let [actual, expected] = [ops, &Ops::reference()].map(|ops| results(ops, layers, training));
+        for (index, (actual, expected)) in actual.iter().zip(expected).enumerate() {
             let error = relative_error(actual, &expected, 0.0);
             assert!(
                 error < tolerance,
@@ -116,33 +116,24 @@ fn assert_agrees(ops: &Ops, tolerance: f64) {
 
 #[test]
 fn convolutions_as_products() {
-    assert_network_agrees("products", Precision::F32, 1e-4);
+    assert_arm_agrees("products");
 }
 
 #[test]
 fn convolutions_without_unfolding_where_burn_has_a_kernel() {
-    assert_network_agrees("ours", Precision::F32, 1e-4);
+    assert_arm_agrees("ours");
 }
 
 #[test]
 fn burn_s_operators_take_their_turn_on_channels_last_maps() {
-    let ops = Ops::new(&crate::wgpu(), Implementation::Tuned, Precision::F32);
-    let operators = ["conv", "norm_relu", "max_pool", "mean_pool"];
-    assert_agrees(
-        &operators
-            .iter()
-            .fold(ops, |ops, name| ops.forcing(name, "stock")),
-        1e-4,
-    );
+    let operators = ["conv", "norm_relu", "max_pool", "mean_pool"].iter();
+    let ops = operators.fold(crate::tuned_on_wgpu(), |ops, it| ops.forcing(it, "stock"));
+    assert_network_agrees(&ops, LAYERS, 1e-4);
 }
 
 #[test]
 fn the_first_of_equal_values_wins_a_window() {
-    let [on_gpu, on_cpu] = [
-        Ops::new(&crate::wgpu(), Implementation::Tuned, Precision::F32),
-        Ops::reference(),
-    ]
-    .map(|ops| {
+    let [on_gpu, on_cpu] = [crate::tuned_on_wgpu(), Ops::reference()].map(|ops| {
         let device = ops.device().clone().autodiff();
         let generator = &mut Seed::new(2).generator();
         let values =

@@ -1,6 +1,7 @@
 //! The GPU arms against those of `cpu`, which draw the same dropout masks from a seed. The
 //! workloads' parity tests hold both to PyTorch, but only with dropout off and in small batches.
 
+use crate::assert_ran;
 use burn::tensor::{DType, Device, Int, Tensor, TensorData};
 use burnmark_core::{check::relative_error, random::Seed};
 use burnmark_ops::{
@@ -9,24 +10,34 @@ use burnmark_ops::{
 use rand::RngExt;
 use std::process::Command;
 
+/// Multiples of 1/128, which every precision holds exactly.
 fn random(seed: usize, shape: [usize; 2], device: &Device) -> Tensor<2> {
     let mut generator = Seed::new(seed as u64).generator();
-    let values = (0..shape[0] * shape[1]).map(|_| generator.random_range(-1.0f32..1.0));
+    let values = (0..shape[0] * shape[1]).map(|_| generator.random_range(-128..128) as f32 / 128.0);
     Tensor::from_data(TensorData::new(values.collect(), shape), device)
 }
 
-/// Compares `operator`'s output and the gradient of each input.
 fn assert_arms_agree<const N: usize>(
     shapes: [[usize; 2]; N],
     operator: impl Fn(&Ops, [Tensor<2>; N]) -> Tensor<2>,
 ) {
-    let [on_gpu, on_cpu] = [crate::wgpu(), Device::flex()].map(|device| {
-        let ops =
-            Ops::new(&device, Implementation::Tuned, Precision::F32).with_dropout(Seed::new(5));
-        let device = device.autodiff();
+    assert_as_on_cpu(&crate::tuned_on_wgpu(), 1e-4, shapes, operator);
+}
+
+/// Compares `operator`'s output and the gradient of each input with those in f32 on `cpu`.
+pub fn assert_as_on_cpu<const N: usize>(
+    ops: &Ops,
+    tolerance: f64,
+    shapes: [[usize; 2]; N],
+    operator: impl Fn(&Ops, [Tensor<2>; N]) -> Tensor<2>,
+) {
+    let cpu = Ops::new(&Device::flex(), Implementation::Tuned, Precision::F32);
+    let [on_gpu, on_cpu] = [ops, &cpu].map(|ops| {
+        let ops = ops.with_dropout(Seed::new(5));
+        let device = ops.device().clone().autodiff();
         let inputs: [_; N] =
             std::array::from_fn(|index| random(index, shapes[index], &device).require_grad());
-        let output = operator(&ops, inputs.clone());
+        let output = operator(&ops, inputs.clone()).cast(DType::F32);
         let gradients = (output.clone() * random(N, output.dims(), &device))
             .sum()
             .backward();
@@ -40,7 +51,7 @@ fn assert_arms_agree<const N: usize>(
     });
     for (index, (actual, expected)) in on_gpu.iter().zip(&on_cpu).enumerate() {
         let error = relative_error(actual, expected, 0.0);
-        assert!(error < 1e-4, "result {index} of {shapes:?}: {error}");
+        assert!(error < tolerance, "result {index} of {shapes:?}: {error}");
     }
 }
 
@@ -69,7 +80,7 @@ fn reducing_a_norm_with_dropout() {
 }
 
 /// Two sequences, of which the second ends after `real` tokens.
-fn padded(length: usize, real: usize, heads: usize, device: &Device) -> AttentionOptions {
+pub fn padded(length: usize, real: usize, heads: usize, device: &Device) -> AttentionOptions {
     let bias = (0..2 * length).map(|at| match at < length + real {
         true => 0.0,
         false => AttentionOptions::PADDING,
@@ -79,14 +90,6 @@ fn padded(length: usize, real: usize, heads: usize, device: &Device) -> Attentio
         heads,
         dropout: 0.3,
     }
-}
-
-fn assert_ran(ops: &Ops, operator: &str, arm: &str) {
-    let ran = ops
-        .tuned_operators()
-        .into_iter()
-        .find(|it| it.name == operator);
-    assert!(ops.on_cpu() || ran.unwrap().arm.as_deref() == Some(arm));
 }
 
 #[test]
@@ -124,7 +127,7 @@ fn flash_attention_takes_separate_inputs_and_leaves_odd_heads_to_another_arm() {
 }
 
 /// Half of them are 0, and a few rows are never looked up.
-fn popular_ids(seed: u64, count: usize, rows: usize, device: &Device) -> Tensor<1, Int> {
+pub fn popular_ids(seed: u64, count: usize, rows: usize, device: &Device) -> Tensor<1, Int> {
     let mut generator = Seed::new(seed).generator();
     let id = |_| generator.random_range(-(rows as i32)..rows as i32).max(0);
     Tensor::from_data(

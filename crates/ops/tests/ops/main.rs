@@ -5,12 +5,12 @@ mod cuda;
 mod dense;
 mod gpu_arms;
 mod lamb;
-mod libraries;
 mod matmul;
+mod stand_in;
 mod update;
 
 use burn::tensor::{Device, DeviceKind};
-use burnmark_ops::{Ops, runtime};
+use burnmark_ops::{Implementation, Ops, Precision, runtime};
 use std::sync::OnceLock;
 
 /// The default wgpu adapter, which may be a software one, with autotuning off.
@@ -25,8 +25,16 @@ fn wgpu() -> Device {
     DEVICE.get_or_init(start).clone()
 }
 
+fn tuned_on_wgpu() -> Ops {
+    Ops::new(&wgpu(), Implementation::Tuned, Precision::F32)
+}
+
+/// On `cpu`, which has no arms, it asks nothing.
 fn assert_ran(ops: &Ops, operator: &str, arm: &str) {
     let entries = ops.tuned_operators();
     let ran = (entries.iter()).any(|it| it.name == operator && it.arm.as_deref() == Some(arm));
-    assert!(ran, "{operator} never ran on {arm}: {entries:?}");
+    assert!(
+        ran || ops.on_cpu(),
+        "{operator} never ran on {arm}: {entries:?}"
+    );
 }

@@ -134,7 +134,7 @@ fn our_kernels_match_f64_on_wgpu() {
 fn our_kernels_match_f64_on_wgpu_in_f16_where_it_has_that() {
     let ops = Ops::new(&crate::wgpu(), Implementation::Tuned, Precision::F16);
     if !ops.device().supports_dtype(Precision::F16.dtype()) {
-        return eprintln!("skipped: this adapter has no f16");
+        return burnmark_core::testing::skip("this adapter has no f16");
     }
     for variant in [Variant::Naive, Variant::Tiled, Variant::Blocked] {
         for shape in [EDGES[3], EDGES[4]] {

@@ -2,7 +2,7 @@
 
 use burnmark_core::{
     record::Record,
-    testing::{Finished, stand_in_card, succeed, twin, workload},
+    testing::{Finished, StandInCard, succeed, twin, workload},
 };
 
 const BINARY: &str = env!("CARGO_BIN_EXE_matmul");
@@ -69,16 +69,16 @@ fn every_variant_runs_on_wgpu() {
     );
 }
 
-/// The stand-in runs no kernel, so a trial would have nothing to hold the library to.
 #[test]
 #[cfg(all(target_os = "linux", feature = "cuda"))]
 fn tuned_on_cuda_can_take_cublas_lt_and_its_record_says_so() {
-    let Some(card) = stand_in_card() else { return };
+    let Some(card) = StandInCard::new() else {
+        return;
+    };
     let flags = "--backend cuda --steps 2 --size 33x70x21 --batch 2 --transpose right";
     let mut command = workload(BINARY, flags);
-    command.env("LD_LIBRARY_PATH", card.path());
-    command.env("BURNMARK_KERNEL_CACHE", card.path());
-    let record = Finished::run(command.env("BURNMARK_ARMS", "matmul=cublaslt")).checked();
+    command.env("BURNMARK_ARMS", "matmul=cublaslt");
+    let record = Finished::run(card.serve(&mut command)).checked();
     assert_eq!(record.settings["variant"][0], "cublaslt");
     assert_eq!(record.tuned_operators[0].arm.as_deref(), Some("cublaslt"));
 }

@@ -185,11 +185,6 @@ impl Libraries {
         })
     }
 
-    /// Holds the host until all tasks so far are done.
-    pub fn wait(&self) -> Outcome {
-        self.stream.finish()
-    }
-
     fn candidates(
         &mut self,
         (task, alignment): (Task, u64),

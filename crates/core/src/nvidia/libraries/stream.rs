@@ -103,7 +103,7 @@ impl Stream {
     }
 
     /// The host waits for all that is queued here.
-    pub fn finish(&self) -> Outcome {
+    fn finish(&self) -> Outcome {
         // SAFETY: the stream is live.
         unsafe { self.driver.finish(self.handle) }
     }
