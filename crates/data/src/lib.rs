@@ -1,5 +1,8 @@
 //! Readers for the data sets that the workloads use.
 
+// These panic once nobody reads the stream; `terminal::tell` does not.
+#![deny(clippy::print_stderr, clippy::print_stdout)]
+
 mod bad_rows;
 pub mod catalog;
 pub mod corpus;

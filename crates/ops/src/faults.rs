@@ -1,6 +1,10 @@
-//! Plants one error in a tuned operator on `cpu`, to show that a run's check finds it.
+//! Plants one error in a tuned operator, to show that a run's check finds it.
 
-use crate::host::Values;
+use crate::{host::Values, tape::Carrier};
+use burn::{
+    backend::{TensorMetadata, ops::FloatTensorOps},
+    tensor::TensorData,
+};
 use burnmark_core::{Error, Result};
 use std::sync::{
     LazyLock,
@@ -54,27 +58,34 @@ pub(crate) fn enter(operator: &str) {
     }
 }
 
+pub(crate) fn leave() {
+    enter("");
+}
+
 /// That of the operator which is running.
 pub(crate) fn current() -> Option<Fault> {
     (PLANTED.as_ref().map(|it| it.1)).filter(|_| IS_RUNNING.load(Relaxed))
 }
 
 impl Fault {
-    pub fn spoil(self, mut values: Values) -> Values {
-        let width = values
-            .shape()
-            .last()
-            .copied()
-            .filter(|_| values.shape().len() > 1);
-        let all = values.make_mut();
+    pub fn spoil<V: Carrier>(self, values: V) -> V {
+        let tensor = values.into_primitive();
+        let (shape, device) = (tensor.shape(), tensor.device());
+        let mut factors = vec![1.0; shape.num_elements()];
         match self {
-            Self::Output | Self::Gradient(_) => all.iter_mut().for_each(|it| *it *= SCALE),
+            Self::Output | Self::Gradient(_) => factors.fill(SCALE),
             Self::OutputRow | Self::GradientRow => {
-                let last_row = all.len() - width.unwrap_or(1);
-                all[last_row..].fill(0.0);
+                let width = shape[1..].last().copied().unwrap_or(1);
+                factors
+                    .iter_mut()
+                    .rev()
+                    .take(width)
+                    .for_each(|it| *it = 0.0);
             }
         }
-        values
+        let factors = TensorData::new(factors, shape).convert_dtype(tensor.dtype());
+        let factors = V::Backend::float_from_data(factors, &device);
+        V::of_primitive(V::Backend::float_mul(tensor, factors))
     }
 }
 

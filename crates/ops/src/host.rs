@@ -1,6 +1,6 @@
 //! Lends `cpu` tensors to kernels as slices, and takes their results back, without copies.
 
-use crate::{faults::Fault, tape::Carrier};
+use crate::tape::Carrier;
 use burn::{
     backend::{BackendTensor, DispatchTensor, DispatchTensorKind, Flex, flex::FlexTensor},
     tensor::{DType, Int, Shape, Tensor, TensorData},
@@ -47,10 +47,6 @@ impl Carrier for Values {
 
     fn into_primitive(self) -> FlexTensor {
         self.0
-    }
-
-    fn spoiled(self, fault: Fault) -> Self {
-        fault.spoil(self)
     }
 }
 

@@ -25,17 +25,12 @@ pub(crate) trait Carrier: Sized + 'static {
     fn of_primitive(tensor: FloatTensor<Self::Backend>) -> Self;
 
     fn into_primitive(self) -> FloatTensor<Self::Backend>;
-
-    /// Faults are planted on `cpu` alone.
-    fn spoiled(self, _: Fault) -> Self {
-        self
-    }
 }
 
 /// `values`, spoiled if the operator's `fault` is the one for this `place`.
 fn at<V: Carrier>(place: Fault, fault: Option<Fault>, values: V) -> V {
     match fault == Some(place) {
-        true => values.spoiled(place),
+        true => place.spoil(values),
         false => values,
     }
 }

@@ -2,16 +2,17 @@
 
 mod planted;
 mod shapes;
+mod toys;
 
 use std::{fs, os::unix::process::CommandExt, path::Path, process::Command};
 
-/// One timed step of the workload and flags in `line`.
-fn on_cpu(line: &str) -> Command {
+/// One timed step of the workload and flags in `line`, whose paths lie in `folder`.
+fn one_step(line: &str, folder: &Path) -> Command {
     let (name, flags) = line.split_once(' ').unwrap_or((line, ""));
-    let flags = format!("{flags} --backend cpu --steps 1 --threads 1");
+    let flags = format!("{flags} --steps 1 --threads 1");
     let mut bundle =
         burnmark_core::testing::workload(env!("CARGO_BIN_EXE_burnmark-bundle"), &flags);
-    bundle.arg0(name);
+    bundle.arg0(name).current_dir(folder);
     bundle
 }
 

@@ -1,43 +1,73 @@
 //! A small error in each tuned operator in turn, which the run's own check must find.
 
-use crate::on_cpu;
-use burnmark_core::{record::CheckStatus, testing::Finished};
-use std::collections::BTreeSet;
+use crate::{
+    one_step,
+    toys::{self, BertSizes},
+};
+use burnmark_core::{random::Seed, record::CheckStatus, testing::Finished};
+use std::{collections::BTreeSet, path::Path};
+use tempfile::TempDir;
+
+const NEUMF: &str = "ncf --batch-size 37 --factors 6 --layers 20,12,7 --users 9 --items 130";
+/// The last position of its last sequence holds a token, where an error in padding would be none.
+const BERT: &str = "bert-pretrain --model bert --seq-length 12 --batch-size 2 \
+                    --max-predictions 1 --max-examples 2 --optimizer lamb";
+const RESNET: &str = "resnet --model resnet --image-size 64 --batch-size 4";
+
+fn models() -> TempDir {
+    let (folder, seed) = (tempfile::tempdir().unwrap(), Seed::new(0));
+    let sizes = BertSizes {
+        layers: 2,
+        heads: 2,
+        head_size: 32,
+        intermediate_size: 72,
+    };
+    toys::save_bert(&sizes, seed, &folder.path().join("bert"));
+    let resnet = folder.path().join("resnet");
+    toys::save_resnet([8, 8, 12, 16, 20], false, seed, &resnet);
+    folder
+}
 
 /// An operator, and the inputs that it has a gradient for.
 type Operator = (&'static str, &'static [usize]);
 
-fn faults((operator, inputs): Operator) -> Vec<String> {
-    let mut faults = match operator {
-        "adam" | "lamb" | "sgd" => vec!["output", "gradient-row"],
-        _ if inputs.is_empty() => vec!["output", "output-row"],
-        _ => vec!["output", "output-row", "gradient-row"],
-    }
-    .into_iter()
-    .map(String::from)
-    .collect::<Vec<_>>();
-    faults.extend(inputs.iter().map(|input| format!("gradient-{input}")));
-    Vec::from_iter(faults.iter().map(|fault| format!("{operator}:{fault}")))
+fn faults((operator, inputs): Operator) -> impl Iterator<Item = String> {
+    let whole: &[&str] = match operator {
+        "adam" | "lamb" | "sgd" => &["output", "gradient-row"],
+        _ if inputs.is_empty() => &["output", "output-row"],
+        _ => &["output", "output-row", "gradient-row"],
+    };
+    let of_inputs = inputs.iter().map(|input| format!("gradient-{input}"));
+    let all = whole.iter().map(|it| it.to_string()).chain(of_inputs);
+    all.map(move |fault| format!("{operator}:{fault}"))
 }
 
 /// `elsewhere` are the run's operators that another test plants errors in.
 fn assert_each_is_caught(line: &str, operators: &[Operator], elsewhere: &[&str]) {
-    let listed = operators
-        .iter()
-        .map(|it| it.0)
-        .chain(elsewhere.iter().copied());
-    let tuned = Finished::run(&mut on_cpu(line)).checked().tuned_operators;
+    let (folder, line) = (models(), format!("{line} --backend cpu"));
+    let listed = operators.iter().map(|it| it.0);
+    let clean = Finished::run(&mut one_step(&line, folder.path())).checked();
     assert_eq!(
-        BTreeSet::from_iter(tuned.iter().map(|it| it.name.as_str())),
-        listed.collect()
+        BTreeSet::from_iter(clean.tuned_operators.iter().map(|it| it.name.as_str())),
+        listed.chain(elsewhere.iter().copied()).collect()
     );
+    assert_caught(
+        &line,
+        folder.path(),
+        operators.iter().copied().flat_map(faults),
+    );
+}
+
+fn assert_caught(line: &str, folder: &Path, faults: impl Iterator<Item = String>) {
     let is_missed = |fault: &String| {
-        let run = Finished::run(on_cpu(line).env("BURNMARK_FAULT", fault));
+        let run = Finished::run(one_step(line, folder).env("BURNMARK_FAULT", fault));
         let (record, code) = (run.record(), run.output.status.code());
-        eprintln!("{fault}: {:?}", record.check.compared);
+        eprintln!(
+            "{fault}: {:?}, {:?}",
+            record.check.error, record.check.compared
+        );
         (code, record.check.status, record.measurements) != (Some(1), CheckStatus::Failed, vec![])
     };
-    let faults = operators.iter().copied().flat_map(faults);
     assert_eq!(Vec::from_iter(faults.filter(is_missed)), [""; 0]);
 }
 
@@ -50,11 +80,9 @@ fn in_neumf() {
         ("linear", &[0, 1, 2]),
         ("adam", &[]),
     ];
-    let line = "ncf --batch-size 37 --factors 6 --layers 20,12,7 --users 9 --items 130";
-    assert_each_is_caught(line, operators, &[]);
+    assert_each_is_caught(NEUMF, operators, &[]);
 }
 
-/// The last position of its last sequence holds a token, where an error in padding would be none.
 #[test]
 fn in_bert() {
     let operators: &[Operator] = &[
@@ -66,9 +94,7 @@ fn in_bert() {
         ("linear_cross_entropy", &[0, 1, 2]),
         ("lamb", &[]),
     ];
-    let line = "bert-pretrain --seq-length 12 --batch-size 2 --max-predictions 1 \
-                --max-examples 2 --optimizer lamb";
-    assert_each_is_caught(line, operators, &["linear"]);
+    assert_each_is_caught(BERT, operators, &["linear"]);
 }
 
 #[test]
@@ -80,8 +106,7 @@ fn in_resnet() {
         ("mean_pool", &[0]),
         ("sgd", &[]),
     ];
-    let line = "resnet --model resnet18 --image-size 32 --batch-size 2";
-    assert_each_is_caught(line, operators, &["linear"]);
+    assert_each_is_caught(RESNET, operators, &["linear"]);
 }
 
 #[test]
@@ -91,9 +116,38 @@ fn in_the_kernels() {
     assert_each_is_caught(line, &[("escape_times", &[])], &[]);
 }
 
+/// A run on a GPU is slow to start, so each operator gets one error in either pass.
+fn assert_caught_on_a_gpu(line: &str, operators: &[&str]) {
+    let (folder, line) = (models(), format!("{line} --backend wgpu --warmup-steps 0"));
+    Finished::run(&mut one_step(&line, folder.path())).checked();
+    let faults = |operator| ["output-row", "gradient-0"].map(|it| format!("{operator}:{it}"));
+    assert_caught(&line, folder.path(), operators.iter().flat_map(faults));
+}
+
+#[test]
+fn in_neumf_on_a_gpu() {
+    assert_caught_on_a_gpu(
+        NEUMF,
+        &["embedding", "linear", "logit", "binary_cross_entropy"],
+    );
+}
+
+#[test]
+fn in_bert_on_a_gpu() {
+    assert_caught_on_a_gpu(BERT, &["attention", "add_norm", "cross_entropy"]);
+}
+
+#[test]
+fn in_resnet_on_a_gpu() {
+    assert_caught_on_a_gpu(RESNET, &["conv", "norm_relu", "max_pool", "mean_pool"]);
+}
+
 #[test]
 fn stock_is_held_to_our_kernels_and_fails_where_the_two_differ() {
-    let mut stock = on_cpu("ncf --batch-size 9 --users 9 --implementation stock");
+    let mut stock = one_step(
+        &format!("{NEUMF} --backend cpu --implementation stock"),
+        Path::new("."),
+    );
     let run = Finished::run(stock.env("BURNMARK_FAULT", "linear:gradient-1"));
     run.assert_refused(
         1,
@@ -104,6 +158,6 @@ fn stock_is_held_to_our_kernels_and_fails_where_the_two_differ() {
 
 #[test]
 fn a_fault_that_makes_no_sense_is_refused() {
-    Finished::run(on_cpu("mandel").env("BURNMARK_FAULT", "linear"))
+    Finished::run(one_step("mandel --backend cpu", Path::new(".")).env("BURNMARK_FAULT", "linear"))
         .assert_refused(2, &["BURNMARK_FAULT", "output-row"]);
 }

@@ -5,7 +5,7 @@ use super::{
     network::{self, Fault, Kind, header},
 };
 use crate::text::GIB;
-use burnmark_core::{Error, Result};
+use burnmark_core::{Error, Result, terminal};
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 use ring::digest::{Algorithm, Context, SHA1_FOR_LEGACY_USE_ONLY as SHA1, SHA256};
 use std::{
@@ -144,7 +144,10 @@ impl Client<'_> {
             return ProgressBar::hidden();
         }
         let amount = size.map_or(String::new(), |size| format!(" ({})", HumanBytes(size)));
-        eprintln!("downloading {} of {}{amount}", self.file, self.id);
+        terminal::tell(format_args!(
+            "downloading {} of {}{amount}",
+            self.file, self.id
+        ));
         let style = ProgressStyle::with_template("{wide_bar} {bytes}/{total_bytes} {eta}");
         let bar = size.map_or_else(ProgressBar::no_length, ProgressBar::new);
         bar.with_style(style.expect("the template is valid"))

@@ -14,7 +14,7 @@ pub use data_set::data_set;
 pub use settings::Settings;
 
 use crate::text::file_name;
-use burnmark_core::{Error, Result, files};
+use burnmark_core::{Error, Result, files, terminal};
 use client::{Client, Holds, Remote, is_hash};
 use network::Kind;
 use std::{
@@ -209,7 +209,9 @@ impl Repository {
             Err(fault) if fault.kind == Kind::Unconfirmed => return Ok(None),
             Err(fault) if fault.kind == Kind::Unreachable && !is_needed && commit.is_some() => {
                 let id = &self.id;
-                eprintln!("the hub cannot be reached, so {id} is taken as cached, without {name}");
+                terminal::tell(format_args!(
+                    "the hub cannot be reached, so {id} is taken as cached, without {name}"
+                ));
                 return Ok(None);
             }
             Err(fault) => return Err(client.failure(fault.cause)),

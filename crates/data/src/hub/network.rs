@@ -1,7 +1,7 @@
 //! Requests over a network that fails now and then.
 
 use super::Settings;
-use burnmark_core::units;
+use burnmark_core::{terminal, units};
 use std::{io, thread, time::Duration};
 use ureq::{
     Agent, Body, Proxy, Timeout,
@@ -84,7 +84,10 @@ pub(super) fn retry<T>(
         };
         if settings.show_progress && pause > Duration::from_secs(1) {
             let cause = fault.cause.split(';').next().unwrap_or_default();
-            eprintln!("{cause}; trying again in {}", units::duration(pause));
+            terminal::tell(format_args!(
+                "{cause}; trying again in {}",
+                units::duration(pause)
+            ));
         }
         thread::sleep(pause);
     }

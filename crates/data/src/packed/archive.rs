@@ -5,7 +5,7 @@ use crate::{
     fingerprint::Fingerprint,
     text::{GIB, file_name, list_folder, quoted},
 };
-use burnmark_core::{Error, Result, files, host};
+use burnmark_core::{Error, Result, files, host, terminal};
 use indicatif::HumanBytes;
 use std::{
     fmt::Display,
@@ -95,7 +95,11 @@ pub(crate) fn unpacked_once(
     if !whole.join(name).is_dir() {
         // What is there is of an earlier archive at this path, or of a run that was killed.
         fs::remove_dir_all(&own).ok();
-        eprintln!("unpacking {} into {}", file_name(place), own.display());
+        terminal::tell(format_args!(
+            "unpacking {} into {}",
+            file_name(place),
+            own.display()
+        ));
         let partial = own.join("partial");
         files::create_folder(&partial.join(name))?;
         fill(&partial.join(name)).inspect_err(|_| drop(fs::remove_dir_all(&own)))?;

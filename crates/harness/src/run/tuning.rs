@@ -28,9 +28,11 @@ pub(super) fn with_arms(run: &Run, cache: &KernelCache) -> Result<Ops> {
     let task = format!("{} {} {precision}", run.backend().name(), run.opened.index);
     let (build, child) = (&record.environment, CAN_BE_CHILD.get());
     let child = child.and_then(|()| env::current_exe().ok());
+    // An arm that a planted error loses must not stay lost.
+    let fault = burnmark_ops::faults::faulty_operator()?;
     let tuning = Tuning {
         circumstances: format!(
-            "{:?} {:?} {:?} {:?} {precision}",
+            "{:?} {:?} {:?} {:?} {precision} {fault:?}",
             record.device, build.burnmark_version, build.commit, build.burn_source
         ),
         tolerances: run.arithmetic().tolerances(),

@@ -6,7 +6,7 @@ use super::{
     fit::{self, Outcome},
     flags::Mode,
     parts::Parts,
-    scoring::Scoring,
+    scoring::{Scoring, require_finite_weights},
     setup::Training,
     timing,
 };
@@ -74,6 +74,7 @@ impl Training {
         run: &mut Run,
     ) -> Result<Option<B>> {
         let model = self.starting_model(parts.objective, &run.device().clone(), run)?;
+        require_finite_weights(&model)?;
         let mut scoring = Scoring::new(parts, self, run);
         let evaluations = scoring.score(&model, None, 0, run)?;
         let record = &mut run.recorder.record;

@@ -7,8 +7,9 @@ use super::{
     setup::Training,
 };
 use crate::run::Run;
-use burn::module::Module;
-use burnmark_core::{Result, events::Event, metrics::Metric, record};
+use burn::{module::Module, tensor::Tensor};
+use burnmark_core::{Error, ErrorKind, Result, events::Event, metrics::Metric, record};
+use burnmark_ops::parameters::{self, Visit};
 
 pub(super) struct Scoring<'a, M: Module, B: HostBatch> {
     parts: &'a Parts<'a, M, B>,
@@ -81,4 +82,28 @@ impl<'a, M: Module, B: HostBatch> Scoring<'a, M, B> {
         (self.totals.epoch, self.totals.timer) = (None, run.timer.alone());
         self.parts.scorer.finish(&mut self.of(model, run))
     }
+}
+
+/// A ReLU that is written as `max` turns NaN into 0, so finite outputs do not vouch for the weights.
+pub(super) fn require_finite_weights(model: &impl Module) -> Result<()> {
+    struct Search(Result<()>);
+    impl Visit for Search {
+        fn visit<const D: usize>(&mut self, name: String, tensor: &Tensor<D>) {
+            match parameters::read(tensor.clone()) {
+                _ if self.0.is_err() => {}
+                Ok(values) if values.iter().all(|value| value.is_finite()) => {}
+                Ok(_) => {
+                    let message = format!(
+                        "the weight `{name}` is not finite, so the model gets no score; \
+                         copy the model again, or train it with a lower --learning-rate"
+                    );
+                    self.0 = Err(Error::new(ErrorKind::Diverged, message));
+                }
+                Err(error) => self.0 = Err(error),
+            }
+        }
+    }
+    let mut search = Search(Ok(()));
+    parameters::visit(model, &mut search);
+    search.0
 }

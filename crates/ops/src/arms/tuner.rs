@@ -181,6 +181,7 @@ impl Ops {
         });
         // Another size of the class may be one that the winner cannot take.
         let mut arms = [arm].into_iter().chain(preferred(contest.arms));
+        crate::faults::enter(contest.operator);
         arms.find(|&arm| obstacle(arm).is_none())
             .unwrap_or(Arm::Stock)
     }

@@ -56,6 +56,7 @@ impl Operator {
 
 impl Drop for Operator {
     fn drop(&mut self) {
+        crate::faults::leave();
         if self.0.is_some() {
             switch_to(None);
         }

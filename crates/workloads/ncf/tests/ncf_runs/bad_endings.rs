@@ -8,12 +8,7 @@ use burnmark_core::{
 use safetensors::{Dtype, SafeTensors, tensor::TensorView};
 use serde_json::Value;
 use std::{
-    collections::BTreeMap,
-    ffi::OsStr,
-    fs,
-    os::unix::ffi::OsStrExt,
-    path::Path,
-    process::{Command, Stdio},
+    collections::BTreeMap, ffi::OsStr, fs, os::unix::ffi::OsStrExt, path::Path, process::Command,
 };
 
 type Tensors = BTreeMap<String, (Vec<usize>, Vec<u8>)>;
@@ -90,16 +85,23 @@ fn a_damaged_checkpoint_is_not_resumed() {
 }
 
 #[test]
-fn outputs_that_are_not_finite_get_no_score() {
+fn weights_and_outputs_that_are_not_finite_get_no_score() {
     let set = SmallSet::new();
     set.run("--epochs 1 --checkpoint-dir saved").ok();
-    rewrite(&set.path("saved/best.safetensors"), |tensors, notes| {
-        notes["checksum"] = Value::Null;
-        tensors.get_mut("output.bias").unwrap().1 = f32::NAN.to_le_bytes().into();
-    });
-    let run = set.run("--mode eval --checkpoint-dir saved");
-    run.assert_refused(1, &["not finite"]);
-    assert_eq!(run.record().best, None);
+    for (value, cause) in [
+        (f32::NAN, "is not finite"),
+        (f32::MAX, "outputs are not finite"),
+    ] {
+        rewrite(&set.path("saved/best.safetensors"), |tensors, notes| {
+            notes["checksum"] = Value::Null;
+            for (_, bytes) in tensors.values_mut() {
+                *bytes = value.to_le_bytes().repeat(bytes.len() / 4);
+            }
+        });
+        let run = set.run("--mode eval --checkpoint-dir saved");
+        run.assert_refused(1, &[cause]);
+        assert_eq!(run.record().best, None);
+    }
 }
 
 #[test]
@@ -110,7 +112,7 @@ fn a_run_goes_on_when_nobody_reads_its_progress() {
     let mut command = set.ncf("--epochs 2 --out run");
     assert!(
         command
-            .stdout(Stdio::null())
+            .stdout(writer.try_clone().unwrap())
             .stderr(writer)
             .status()
             .unwrap()

@@ -162,8 +162,8 @@ fn weights_with_nan_get_no_score() {
         run(&small("bare"), Some(data.path()), &flags)
     };
     run("--epochs 1 --image-size 32 --no-check").ok();
-    put_nan_in_best(saved.path(), "fc.bias");
-    let scored = run("--mode eval");
-    scored.assert_refused(1, &["not finite"]);
+    put_nan_in_best(saved.path(), "bn1.bias");
+    let scored = run("--mode eval --implementation stock");
+    scored.assert_refused(1, &["`bn1.bias` is not finite"]);
     assert_eq!(scored.record().best, None);
 }
