@@ -1,5 +1,7 @@
 //! What the tests of every crate share. Not part of the public interface.
 
+pub mod server;
+
 use crate::{
     check::relative_error,
     host,

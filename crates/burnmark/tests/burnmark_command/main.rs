@@ -4,6 +4,7 @@ mod about;
 mod browser;
 mod compare;
 mod devices;
+mod fetch;
 mod gate;
 mod precompile;
 mod ranks;

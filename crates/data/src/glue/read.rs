@@ -13,10 +13,15 @@ use crate::{
     text::{GIB, file_name, quoted},
 };
 use burnmark_core::{Error, Result, record::Warning};
-use std::path::Path;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+};
 
 /// MNLI's training file, the largest, is 0.4 GiB.
 const FILE_LIMIT: u64 = 2 * GIB;
+/// A column with more different values than this does not look like classes.
+const FEW_VALUES: usize = 20;
 /// Between tabs a quote may be an ordinary character, which only the rows can show.
 const WAYS: [(Separator, Quotes); 3] = [
     (Separator::Tab, Quotes::Ordinary),
@@ -62,7 +67,7 @@ impl Opened {
             return Err(table.error(first.number, cause));
         }
         if let (Some(name), None) = (&reading.label_column, columns.label)
-            && !split_and_ending(path).0.contains("test")
+            && !is_test_file(path)
         {
             let (name, names) = (quoted(name), listed(first));
             let cause = format!("there is no column {name} among {names}; check --label-column");
@@ -80,7 +85,7 @@ impl Opened {
         let is_official = !columns.has_header || column(first, "qid1").is_some();
         table.begin_with_any_quotes(
             first,
-            columns.has_header,
+            columns.has_header || first.numbers_the_columns(),
             task.name == "QQP" && is_official,
         )?;
         Ok(Self {
@@ -118,8 +123,13 @@ fn read_file(task: Task, path: &Path, reading: &Reading, earlier: usize) -> Resu
         has_title,
     } = Opened::new(task, path, reading)?;
     let first = &first;
+    let unread = || columns.others().filter(|_| columns.label.is_none());
     let mut found = Found {
-        may_be_labels: Vec::from_iter(columns.others().filter(|_| columns.label.is_none())),
+        may_be_labels: unread().collect(),
+        // GLUE's test files have such columns as the genre.
+        few_values: (unread().filter(|_| !is_test_file(path)))
+            .map(|at| (at, BTreeSet::new()))
+            .collect(),
         earlier,
         ..Found::default()
     };
@@ -167,11 +177,7 @@ fn read_file(task: Task, path: &Path, reading: &Reading, earlier: usize) -> Resu
     }
     let is_named_so =
         |&at: &usize| columns.label.is_none() && plain_name(first.get(at)).contains("label");
-    if let Some(at) = columns
-        .others()
-        .find(is_named_so)
-        .or(found.may_be_labels.first().copied())
-    {
+    if let Some(at) = columns.others().find(is_named_so).or(found.likely_labels()) {
         let message = format!(
             "the column {} is not read, so there is no score",
             quoted(first.get(at))
@@ -211,6 +217,10 @@ fn read_file(task: Task, path: &Path, reading: &Reading, earlier: usize) -> Resu
         warnings,
     };
     Ok((split, left_out))
+}
+
+fn is_test_file(path: &Path) -> bool {
+    split_and_ending(path).0.contains("test")
 }
 
 fn listed(row: &Row) -> String {
@@ -254,6 +264,12 @@ fn find_columns<'a>(
         task.text_names().join(", "),
         task.label.0
     );
+    if top.separator == Separator::Tab && top.numbers_the_columns() {
+        let layout = Columns::by_position(task, top);
+        if layout.width == top.len() {
+            return Ok((layout, top));
+        }
+    }
     if top.separator == Separator::Tab && top.len() > 1 {
         return as_row(top).map(|it| (it, top)).map_err(|cause| {
             format!("{cause} ({wanted}, unless --text-column and --label-column name others)")
@@ -278,9 +294,17 @@ struct Found {
     has_numbered: bool,
     /// In a file without labels, the columns whose every value could be one.
     may_be_labels: Vec<usize>,
+    /// Likewise, the values of the columns that have few.
+    few_values: BTreeMap<usize, BTreeSet<String>>,
 }
 
 impl Found {
+    fn likely_labels(&self) -> Option<usize> {
+        let repeats = |values: &BTreeSet<_>| (2..=self.examples.len() / 2).contains(&values.len());
+        let classes = self.few_values.iter().find(|(_, values)| repeats(values));
+        (self.may_be_labels.first().or(classes.map(|(at, _)| at))).copied()
+    }
+
     fn add(&mut self, task: Task, columns: &Columns, row: &Row) -> Result<(), String> {
         let (used, found, width) = (row.len(), row.len_with_padding(), columns.width);
         if used > width {
@@ -319,6 +343,10 @@ impl Found {
         };
         self.may_be_labels
             .retain(|&at| Label::read(task, row.get(at)).is_ok());
+        self.few_values.retain(|&at, values| {
+            values.insert(row.get(at).into());
+            values.len() <= FEW_VALUES
+        });
         // A line end is a space to the tokenizer, and the fingerprint is not to tell them apart.
         let texts = Vec::from_iter(
             columns

@@ -117,8 +117,7 @@ pub(super) fn request(
         let response = response.map_err(|cause| unanswered(&url, &cause, remedy))?;
         let goes_on = response.status().is_redirection() && !is_answer(&response);
         url = match header(&response, "location").filter(|_| goes_on) {
-            Some(path) if path.starts_with('/') => format!("{}{path}", origin(&url)),
-            Some(address) => address.to_owned(),
+            Some(location) => resolved(&url, location),
             None => return Ok(response),
         };
     }
@@ -197,6 +196,18 @@ fn unanswered(url: &str, cause: &ureq::Error, suspects: &str) -> Fault {
         "{} cannot be reached ({cause}); check the network, and {suspects}",
         origin(url)
     ))
+}
+
+/// Where a redirect from `url` leads.
+fn resolved(url: &str, location: &str) -> String {
+    let url = url.split(['?', '#']).next().unwrap_or(url);
+    let base = match () {
+        () if location.starts_with("//") => url.split_inclusive(':').next().unwrap_or_default(),
+        () if location.starts_with('/') => origin(url),
+        () if location.starts_with("http:") || location.starts_with("https:") => "",
+        () => url.trim_end_matches(|c| c != '/'),
+    };
+    format!("{base}{location}")
 }
 
 /// An address without its path.

@@ -1,22 +1,24 @@
 //! Hugging Face's parquet files of images, unpacked once into a folder for each class.
 
-use super::entries::entries;
+use super::{classes::composed, entries::entries};
 use crate::{
-    json::plain,
+    json::{self, plain},
     packed::{self, Rows},
     split_files::{self, DEV, split_and_ending},
-    text::{file_name, list_folder},
+    text::{self, MIB, file_name, list_folder},
 };
 use burnmark_core::{Error, Result, files};
 use indicatif::HumanBytes;
 use parquet::record::{Field, Row};
 use std::{
-    collections::HashSet,
+    collections::{BTreeMap, HashSet},
     fs::{self, File},
     path::{Path, PathBuf},
 };
 
 const LABELS: [&str; 4] = ["label", "labels", "fine_label", "class"];
+/// Beside the unpacked images: their class folders, in the order of the files' numbers.
+const ORDER: &str = ".exported-classes.json";
 
 /// The images of the parquet file or files at `path`, as folders. Any other path comes back as it is.
 pub(super) fn as_folders(path: &Path) -> Result<PathBuf> {
@@ -32,12 +34,27 @@ pub(super) fn as_folders(path: &Path) -> Result<PathBuf> {
             images: 0,
             bytes: 0,
             limit,
+            classes: BTreeMap::new(),
         };
         splits.iter().try_for_each(|(split, files)| {
             let unpack = |file: &PathBuf| writer.unpack(file, &folder.join(split));
             files.iter().try_for_each(unpack)
-        })
+        })?;
+        json::write(
+            &folder.join(ORDER),
+            &Vec::from_iter(writer.classes.values()),
+        )
     })
+}
+
+/// The classes of a folder from [`as_folders`], if its files numbered them.
+pub(super) fn numbered_classes(folder: &Path) -> Result<Option<Vec<String>>> {
+    let path = folder.join(ORDER);
+    if !path.is_file() {
+        return Ok(None);
+    }
+    let names: Vec<String> = json::parse(&path, &text::read(&path, 64 * MIB)?.0, "classes")?;
+    Ok((!names.is_empty()).then(|| names.into_iter().map(composed).collect()))
 }
 
 /// The name of each split's folder, and its files. One file alone is no split.
@@ -70,13 +87,14 @@ struct Writer {
     images: u64,
     bytes: u64,
     limit: u64,
+    classes: BTreeMap<u64, String>,
 }
 
 impl Writer {
     fn unpack(&mut self, path: &Path, split: &Path) -> Result<()> {
         let unreadable = |cause| Error::input(path, cause);
         let mut rows = File::open(path).and_then(Rows::new).map_err(unreadable)?;
-        let (mut folders, mut number) = (None, 0);
+        let (mut has_names, mut number) = (false, 0);
         while let Some(row) = rows.next_row().map_err(unreadable)? {
             number += 1;
             let fault = |cause: &str| Error::input_at(path, number, cause);
@@ -86,13 +104,14 @@ impl Writer {
             let label = LABELS
                 .iter()
                 .find_map(|name| row.get_column_iter().find(|it| it.0 == name));
-            if folders.is_none() {
+            if !has_names {
                 let names = label.map_or(&[][..], |(column, _)| rows.class_names(column));
                 let names = Vec::from_iter(names.iter().map(|name| folder_name(&plain(name))));
                 if HashSet::<&String>::from_iter(&names).len() < names.len() {
                     return Err(fault("two classes have one name; rename one"));
                 }
-                folders = Some(names);
+                self.classes.extend((0..).zip(names.clone()));
+                has_names = true;
             }
             // An image without a label lies in no class folder.
             let label = label.map(|(_, label)| label.to_json_value());
@@ -101,12 +120,11 @@ impl Writer {
                     return Err(fault("the image has a list of labels; give it one"));
                 }
                 Some(label) => {
-                    let named = label
-                        .as_u64()
-                        .and_then(|at| folders.as_ref()?.get(at as usize));
-                    named
-                        .cloned()
-                        .unwrap_or_else(|| folder_name(&plain(&label)))
+                    let as_written = folder_name(&plain(&label));
+                    match label.as_u64() {
+                        Some(class) => self.classes.entry(class).or_insert(as_written).clone(),
+                        None => as_written,
+                    }
                 }
                 None => String::new(),
             };

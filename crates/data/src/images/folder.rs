@@ -23,7 +23,7 @@ pub(super) type Classes = BTreeMap<String, Vec<Box<Path>>>;
 
 impl ImageData {
     /// Lists the images under `folder`, or in that archive. Classes are numbered as in
-    /// `classes_file`, or else by the sorted names of the training folders.
+    /// `classes_file`, or as in parquet files, or else by the sorted names of the training folders.
     pub fn open(folder: &Path, classes_file: Option<&Path>) -> Result<Self> {
         Self::list(folder, classes_file, None)
     }
@@ -65,7 +65,8 @@ impl ImageData {
             })?,
             None => {
                 let only_held_out = held_out_classes.filter(|_| training.is_empty());
-                let folders = only_held_out.unwrap_or(&training).keys().cloned().collect();
+                let sorted = || only_held_out.unwrap_or(&training).keys().cloned().collect();
+                let folders = exports::numbered_classes(folder)?.unwrap_or_else(sorted);
                 let (names, warning) = match scored_config {
                     Some(config) => model_classes::order(config, folders)?,
                     None => (folders, None),

@@ -65,7 +65,8 @@ pub(super) fn order(config: &Path, folders: Vec<String>) -> Result<(Vec<String>,
     };
     let warning = (is_named && !folders.iter().all(is_synset)).then(|| {
         Warning::new(
-            "`id2label` does not name all class folders, so they are taken in sorted order",
+            "`id2label` does not name all class folders, so they are taken in sorted order, or a \
+             parquet file's",
             "if the model's order is another, list the folders in that order with --classes",
         )
     });

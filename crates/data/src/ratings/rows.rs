@@ -78,7 +78,19 @@ impl Reader {
         let head = table.head(Separator::ALL.map(|separator| (separator, Quotes::Doubled)));
         let (layout, first) = Layout::detect(&head).ok_or_else(|| unrecognised(path, &table))?;
         self.note_title(path, &head, first, layout)?;
-        table.begin(first, layout.has_header);
+        // With fewer columns, that is just as likely the first user's first item.
+        let is_numbering = !layout.is_item_list && first.len() > 2 && first.numbers_the_columns();
+        if is_numbering {
+            self.warnings.push(Warning::new(
+                format!(
+                    "{}: line {} was taken for pandas's numbers of the columns",
+                    file_name(path),
+                    first.number
+                ),
+                "if it is a rating, add a header above it",
+            ));
+        }
+        table.begin(first, layout.has_header || is_numbering);
 
         let (mut rows, mut times) = (Vec::new(), Times::default());
         let mut cells = table::Row::default();

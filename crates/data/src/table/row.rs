@@ -84,6 +84,11 @@ impl Row {
         (0..self.len()).map(|index| self.get(index))
     }
 
+    /// Whether it is the header that pandas writes over columns without names: 0, 1 and so on.
+    pub fn numbers_the_columns(&self) -> bool {
+        self.len() > 1 && (self.iter().enumerate()).all(|(at, cell)| cell == at.to_string())
+    }
+
     pub(super) fn restart(&mut self, number: u64, separator: Separator) {
         (self.number, self.separator, self.has_stray_quote) = (number, separator, false);
         self.quoted.clear();

@@ -36,7 +36,9 @@ pub(super) fn read(vocabulary: &Path, merges: &Path) -> Result<Tokenizer> {
         let special = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
             .into_iter()
             .filter(has);
-        let special = Vec::from_iter(special.map(|token| AddedToken::from(token, true)));
+        // The mask stands for a word with the space before it.
+        let added = |token| AddedToken::from(token, true).lstrip(token == "<mask>");
+        let special = Vec::from_iter(special.map(added));
         let [end, start] =
             ["</s>", "<s>"].map(|it| (it.to_owned(), model.token_to_id(it).unwrap_or_default()));
         let mut tokenizer = Tokenizer::new(model);

@@ -2,7 +2,7 @@
 
 use crate::{assert_refused, export, folder_of, saved};
 use burnmark_core::Result;
-use burnmark_data::glue::{Files, Split};
+use burnmark_data::glue::{Files, Reading, Split, Task};
 use proptest::prelude::*;
 
 fn read(task: &str, content: impl AsRef<[u8]>) -> Result<Split> {
@@ -118,6 +118,8 @@ fn minus_one_means_no_label_unless_it_could_be_a_class() {
 fn nothing_is_dropped_or_taken_for_another_task_in_silence() {
     assert!(warnings("sst-2", "sentence,y\na,0\nb,1\n").contains("\\\"y\\\" is not read"));
     assert!(warnings("sst-2", "sentence,my label\na,good\n").contains("is not read"));
+    let moods = format!("sentence,mood\n{}", "a,glad\nb,sad\n".repeat(2));
+    assert!(warnings("sst-2", &moods).contains("\\\"mood\\\" is not read"));
     assert_eq!(
         warnings("sst-2", "index,sentence,page\n0,a,17\n1,b,1\n"),
         "[]"
@@ -140,7 +142,7 @@ fn nothing_is_dropped_or_taken_for_another_task_in_silence() {
         (
             "sst-2",
             "review,stars\na,1\n",
-            ["review,stars", "must name sentence"],
+            ["\"review\", \"stars\"", "must name sentence"],
         ),
         (
             "sst-2",
@@ -165,11 +167,47 @@ fn splits_are_found_by_hugging_faces_names() {
         "mnli/data/validation_mismatched.csv",
     ]);
     assert!(files.is_ok_and(|it| it.train.is_some() && it.dev.len() == 2));
-    let shards = [
-        "train-00000-of-00002.parquet",
-        "train-00001-of-00002.parquet",
-    ];
-    assert_refused(find(&shards), &["several shards"]);
+}
+
+#[test]
+fn a_split_is_all_of_its_shards_in_order() {
+    let read = |shards: &[(&str, &str)]| {
+        let (task, folder) = ("sst-2".parse().unwrap(), folder_of(shards));
+        let train = Files::in_folder(task, folder.path())?.train.unwrap();
+        Split::read(task, &train)
+    };
+    let first = ("train-00000-of-00002.csv", "text,label\na,0");
+    let second = ("train-00001-of-00002.csv", "label,text\n1,b");
+    let split = read(&[second, first]).unwrap();
+    assert_eq!(split.labels().unwrap(), [0.0, 1.0]);
+    assert_eq!(split.examples[1].index, "1");
+    assert_refused(read(&[second]), &["2 shards"]);
+    assert_refused(read(&[first, (second.0, "text\nb")]), &["only some shards"]);
+}
+
+#[test]
+fn the_classes_of_ones_own_table_come_from_the_model_or_else_the_labels() {
+    let classes = |labels: &str, outputs: &str| {
+        let rows = labels.split(' ').map(|label| format!("a,{label}\n"));
+        let (_folder, path) = saved("own.csv", format!("text,y\n{}", String::from_iter(rows)));
+        let mut reading = Reading::default();
+        reading.label_column = Some("y".into());
+        let outputs = Vec::from_iter(outputs.split_whitespace().map(String::from));
+        Task::of_table(&path, &reading, &outputs).map(|task| task.classes.join(" "))
+    };
+    for (labels, outputs, expected) in [
+        ("b A a", "", "A b"),
+        ("10 2 1.0", "", "1.0 2 10"),
+        ("-1 0 1", "", "-1 0 1"),
+        ("-1 0 2", "", "0 2"),
+        ("b a", "C B A", "C B A"),
+        ("2 0", "x y z", "0 1 2"),
+        ("0.5 2", "", ""),
+        ("1 2", "score", ""),
+    ] {
+        assert_eq!(classes(labels, outputs).unwrap(), expected, "{labels}");
+    }
+    assert_refused(classes("a A", ""), &["every label is the same"]);
 }
 
 proptest! {

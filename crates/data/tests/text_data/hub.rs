@@ -1,13 +1,7 @@
 use crate::{assert_refused, folder_of};
+use burnmark_core::testing::server::{Answer, Mishap, Server};
 use burnmark_data::hub::{Settings, Source};
-use std::{
-    collections::VecDeque,
-    fs,
-    io::{BufRead, BufReader, Read, Write},
-    net::{TcpListener, TcpStream},
-    path::PathBuf,
-    sync::{Arc, Mutex},
-};
+use std::{fs, ops::Deref, path::PathBuf};
 use tempfile::TempDir;
 
 /// As `sha256sum` gives it for `weights`.
@@ -15,56 +9,26 @@ const WEIGHTS_HASH: &str = "9a129038d9a00aed0cf6a7ea059ca50a813449061ab87848cf1a
 /// As `git hash-object` gives it for `{}`.
 const CONFIG_HASH: &str = "9e26dfeeb6e641a33dae4961196235bdb965b21b";
 
-/// What happens to one request.
-#[derive(Clone, Copy)]
-enum Mishap {
-    None,
-    Status(u16),
-    HangUp,
-    /// The connection ends after two bytes of the body.
-    Cut,
-    /// As `Cut`, but the server stays silent until the client leaves.
-    Stall,
-    /// As a server that cannot resume.
-    IgnoreRange,
-    ZeroedTail,
-    /// 800 times the body, with no length announced.
-    Flood,
-}
-
-#[derive(Default)]
-struct Script {
-    mishaps: VecDeque<Mishap>,
-    requests: Vec<String>,
-}
-
 /// A hub on this machine with one model, `org/model`, formerly `model`, at commit `c0ffee`.
 struct Hub {
-    address: String,
+    server: Server,
     home: TempDir,
-    script: Arc<Mutex<Script>>,
+}
+
+impl Deref for Hub {
+    type Target = Server;
+
+    fn deref(&self) -> &Server {
+        &self.server
+    }
 }
 
 impl Hub {
     fn start() -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let hub = Self {
-            address: format!("http://{}", listener.local_addr().unwrap()),
+        Self {
+            server: Server::start(answer),
             home: tempfile::tempdir().unwrap(),
-            script: Arc::default(),
-        };
-        let (script, address) = (hub.script.clone(), hub.address.clone());
-        std::thread::spawn(move || {
-            for stream in listener.incoming().flatten() {
-                serve(stream, &script, &address);
-            }
-        });
-        hub
-    }
-
-    /// The next requests meet these, in order.
-    fn suffer(&self, mishaps: &[Mishap]) {
-        self.script.lock().unwrap().mishaps = mishaps.iter().copied().collect();
+        }
     }
 
     /// With `config.json` in the cache, and an empty log.
@@ -103,59 +67,12 @@ impl Hub {
         assert_eq!(fs::read_dir(self.cache().join("blobs")).unwrap().count(), 0);
         assert!(!self.cache().join("snapshots").exists());
     }
-
-    fn take_requests(&self) -> Vec<String> {
-        std::mem::take(&mut self.script.lock().unwrap().requests)
-    }
 }
 
-fn serve(mut stream: TcpStream, script: &Mutex<Script>, address: &str) {
-    let lines = BufReader::new(&stream).lines().map_while(Result::ok);
-    let head: Vec<String> = lines.take_while(|line| !line.is_empty()).collect();
-    let mishap = {
-        let mut script = script.lock().unwrap();
-        script.requests.push(head.join("\n"));
-        script.mishaps.pop_front().unwrap_or(Mishap::None)
-    };
-    let is_head = head[0].starts_with("HEAD");
-    let (mut status, mut headers, body) =
-        answer(head[0].split(' ').nth(1).unwrap(), is_head, address);
-    let mut body = body.to_owned();
-    let range = head
-        .iter()
-        .find_map(|line| line.strip_prefix("range: bytes="));
-    if let Some(range) = range.filter(|_| !matches!(mishap, Mishap::IgnoreRange)) {
-        headers += &format!(
-            "content-range: bytes {range}{}/{}\r\n",
-            body.len() - 1,
-            body.len()
-        );
-        (status, body) = (
-            206,
-            body[range.trim_end_matches('-').parse().unwrap()..].into(),
-        );
-    }
-    let mut length = format!("content-length: {}\r\n", body.len());
-    match mishap {
-        Mishap::None | Mishap::IgnoreRange => {}
-        Mishap::Status(code) => (status, headers) = (code, "retry-after: 0\r\n".into()),
-        Mishap::HangUp => return,
-        Mishap::Cut | Mishap::Stall => body.truncate(2),
-        Mishap::ZeroedTail => body.replace_range(body.len() - 1.., "\0"),
-        Mishap::Flood => (length, body) = (String::new(), body.repeat(800)),
-    }
-    let body = if is_head { "" } else { &body };
-    let reply = format!("HTTP/1.1 {status} X\r\nconnection: close\r\n{length}{headers}\r\n{body}");
-    stream.write_all(reply.as_bytes()).ok();
-    if matches!(mishap, Mishap::Stall) {
-        stream.read_to_end(&mut Vec::new()).ok();
-    }
-}
-
-fn answer(path: &str, is_head: bool, address: &str) -> (u16, String, &'static str) {
+fn answer(path: &str, is_head: bool, address: &str) -> Answer {
     let known = |more: String| format!("x-repo-commit: c0ffee\r\n{more}\r\n");
     let elsewhere = address.replace("127.0.0.1", "localhost");
-    match path.split('/').collect::<Vec<_>>()[1..] {
+    let (status, headers, body) = match path.split('/').collect::<Vec<_>>()[1..] {
         ["model", ..] => (307, format!("location: /org{path}\r\n"), ""),
         ["moved", ..] => (
             308,
@@ -176,9 +93,19 @@ fn answer(path: &str, is_head: bool, address: &str) -> (u16, String, &'static st
             "model.safetensors" => (200, String::new(), "weights"),
             _ => (404, known("x-error-code: EntryNotFound".into()), ""),
         },
+        ["bare", ..] => (
+            302,
+            format!(
+                "location: {}{}\r\n",
+                &address[5..],
+                path.replace("bare", "org")
+            ),
+            "",
+        ),
         ["portal", ..] => (200, String::new(), "<html>"),
         _ => (401, String::new(), ""),
-    }
+    };
+    (status, headers, body.into())
 }
 
 #[test]
@@ -211,7 +138,7 @@ fn files_land_in_hugging_faces_cache_and_are_not_asked_for_again() {
 
 #[test]
 fn redirects_are_followed_and_the_token_stays_with_the_hub() {
-    for (id, with_token) in [("model", 4), ("moved/model", 2)] {
+    for (id, with_token) in [("model", 4), ("moved/model", 2), ("bare/model", 4)] {
         let hub = Hub::start();
         let path = hub
             .source(id, &[("HF_TOKEN", "made-up")])
@@ -241,7 +168,7 @@ fn a_download_outlasts_limits_failures_and_stalls() {
 
     for mishaps in [
         &[None, Cut, IgnoreRange][..],
-        &[None, ZeroedTail, Cut, Cut],
+        &[None, WrongTail, Cut, Cut],
         &[None, Flood],
     ] {
         let hub = Hub::start();
@@ -257,8 +184,8 @@ fn a_download_outlasts_limits_failures_and_stalls() {
 #[test]
 fn wrong_content_is_never_cached() {
     for (file, mishap, cause) in [
-        ("model.safetensors", Mishap::ZeroedTail, "checksum"),
-        ("config.json", Mishap::ZeroedTail, "checksum"),
+        ("model.safetensors", Mishap::WrongTail, "checksum"),
+        ("config.json", Mishap::WrongTail, "checksum"),
         ("unsummed.bin", Mishap::Flood, "size"),
     ] {
         let hub = Hub::start();

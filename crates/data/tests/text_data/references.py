@@ -14,9 +14,11 @@ from pathlib import Path
 
 @functools.cache
 def tokenizer(name):
-    from transformers import BertTokenizer
+    from transformers import BertTokenizer, RobertaTokenizer
 
-    return BertTokenizer.from_pretrained(name)
+    settings = Path(name, "tokenizer_config.json")
+    is_roberta = settings.exists() and "RobertaTokenizer" in settings.read_text()
+    return (RobertaTokenizer if is_roberta else BertTokenizer).from_pretrained(name)
 
 
 def glue(name, path, skip, columns, length):
@@ -38,14 +40,16 @@ def questions(path):
 def windows(name, path, length, advance):
     result = []
     for context, question in questions(path):
-        asked = len(tokenizer(name).tokenize(question["question"]))
+        # As in the examples of transformers.
+        text = question["question"].lstrip()
+        asked = len(tokenizer(name).tokenize(text)) + tokenizer(name).num_special_tokens_to_add(pair=True)
         encoded = tokenizer(name)(
-            question["question"],
+            text,
             context,
             truncation="only_second",
             max_length=length,
             # Here the stride is the overlap, where BERT's own is the advance.
-            stride=max(0, length - asked - 3 - advance),
+            stride=max(0, length - asked - advance),
             return_overflowing_tokens=True,
         )
         for window in encoded.encodings:
@@ -55,7 +59,7 @@ def windows(name, path, length, advance):
                 end = start + len(answer["text"].rstrip())
                 ends = [window.char_to_token(at, 1) for at in (start, end - 1)]
                 target = target if None in ends else ends
-            result.append([window.ids, window.type_ids.count(0), target])
+            result.append([window.ids, window.sequence_ids.index(1), target])
     return result
 
 

@@ -18,6 +18,7 @@ use serde_json::{Value, json};
 const UNCASED: &str = "google/bert_uncased_L-2_H-128_A-2";
 /// Has a `tokenizer.json`.
 const CASED: &str = "distilbert/distilbert-base-cased-distilled-squad";
+const ROBERTA: &str = "FacebookAI/roberta-base";
 
 /// Each case's request to references.py, our result, and the reference's.
 fn with_references(cases: Vec<(Value, Value)>) -> impl Iterator<Item = (Value, Value, Value)> {
@@ -39,7 +40,9 @@ fn ids_and_windows_match_transformers_on_the_real_sets() {
         return;
     };
     let load = |name| Tokenizer::load(&Source::find(name).unwrap()).unwrap();
-    let (uncased, cased) = (load(UNCASED), load(CASED));
+    let (uncased, cased, roberta) = (load(UNCASED), load(CASED), load(ROBERTA));
+    let saved_roberta = tempfile::tempdir().unwrap();
+    roberta.save(saved_roberta.path()).unwrap();
     let saved_cased = tempfile::tempdir().unwrap();
     cased.save(saved_cased.path()).unwrap();
 
@@ -79,6 +82,12 @@ fn ids_and_windows_match_transformers_on_the_real_sets() {
         ),
         (&uncased, json!(UNCASED), xquad.join("xquad.en.json"), 160),
         (&uncased, json!(UNCASED), xquad.join("xquad.zh.json"), 256),
+        (
+            &roberta,
+            json!(saved_roberta.path()),
+            xquad.join("xquad.en.json"),
+            160,
+        ),
     ] {
         let settings = WindowSettings {
             length,

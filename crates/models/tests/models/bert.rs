@@ -96,6 +96,30 @@ fn load_edited(head: Head, edit: impl FnOnce(&mut Arrays)) -> Result<Loaded> {
     load(folder.path(), head)
 }
 
+/// BERT's weights under RoBERTa's names, which is how one comes to be.
+fn roberta(head: Head) -> Bert {
+    let folder = tempfile::tempdir().unwrap();
+    let config = Config {
+        max_positions: 11,
+        ..config(Architecture::Bert)
+    };
+    let bert = Bert::new(&config, head, Seed::new(1), &Device::flex());
+    moved(bert, 2, 0.4).0.save(folder.path()).unwrap();
+    let [weights, config] = [WEIGHTS_FILE, CONFIG_FILE].map(|name| folder.path().join(name));
+    let (arrays, notes) = tensor_file::read(&weights).unwrap();
+    let rename = |(name, array): (String, _)| {
+        let name = name.replace("classifier", "classifier.out_proj");
+        let name = name.replace("bert.pooler", "classifier");
+        (name.replace("bert.", "roberta."), array)
+    };
+    tensor_file::write(&weights, &arrays.into_iter().map(rename).collect(), notes).unwrap();
+    // No id is this one, so `transformers` counts the padding's positions as we do.
+    let text = fs::read_to_string(&config).unwrap();
+    let text = text.replace("\"bert\"", "\"roberta\", \"pad_token_id\": 3");
+    fs::write(config, text).unwrap();
+    load(folder.path(), head).unwrap().model
+}
+
 #[test]
 fn what_we_save_gives_the_same_logits_in_transformers_and_loads_back() {
     let root = tempfile::tempdir().unwrap();
@@ -108,11 +132,26 @@ fn what_we_save_gives_the_same_logits_in_transformers_and_loads_back() {
             cases.push((folder, head, model));
         }
     }
+    for head in [CLASSES, Head::Span] {
+        let (folder, model) = (root.path().join(cases.len().to_string()), roberta(head));
+        model.save(&folder).unwrap();
+        cases.push((folder, head, model));
+    }
     let mask = LENGTHS.map(|length| [0, 1, 2, 3, 4].map(|place| i32::from(place < length)));
     let batch = json!({"input_ids": IDS, "token_type_ids": SEGMENTS, "attention_mask": mask});
     fs::write(root.path().join("batch.json"), batch.to_string()).unwrap();
     let script = testing::repository().join("crates/models/tests/models/bert_round_trip.py");
     testing::succeed(testing::python().arg(script).arg(root.path()));
+
+    let weights = |folder| {
+        let loaded = load(&root.path().join("0").join(folder), CLASSES);
+        loaded.map(|it| parameters::weights(&it.model).unwrap())
+    };
+    for form in ["pickled", "legacy", "f64", "shards"] {
+        assert_eq!(weights(form).unwrap(), weights("").unwrap(), "{form}");
+    }
+    weights("with-code").ok();
+    assert!(!root.path().join("0/ran").exists());
 
     for (folder, head, saved) in cases {
         let expected = fs::read(folder.join("logits.json")).unwrap();

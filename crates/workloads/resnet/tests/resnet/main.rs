@@ -38,7 +38,7 @@ fn outside(action: &str) -> Command {
 }
 
 /// A small model that transformers saved: `bottleneck`, with 12 classes; `bare`, with no head; or
-/// `deep`, a narrow ResNet-50 with no head.
+/// `deep`, a narrow ResNet-50 with no head. Beside them, `pictures` has one image in two classes.
 fn small(name: &str) -> PathBuf {
     static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
         let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("small-resnets");

@@ -1,6 +1,6 @@
 """Holds exports of `resnet` to the published implementations, and saves small models as they do.
 
-usage: outside.py save FOLDER | transformers (MODEL EXPORT)... | torchvision (PRESET EXPORT)...
+usage: outside.py save FOLDER | transformers (MODEL EXPORT)... | torchvision (PRESET EXPORT)... | pixels MODEL... IMAGE
 """
 
 import json
@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import torch
+from PIL import Image
 from safetensors.torch import load_file
 
 
@@ -29,6 +30,10 @@ def save(folder):
                 block.layer[-1].normalization.weight.data.fill_(0.3)
         model(torch.randn(4, 3, 64, 64) + 1)
         model.save_pretrained(Path(folder, name))
+    noise = torch.randint(256, (12, 17, 3), dtype=torch.uint8).numpy()
+    for name in "ab":
+        Path(folder, "pictures", name).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(noise).resize((101, 67)).save(Path(folder, "pictures", name, "1.png"))
 
 
 def compare(forward, export):
@@ -60,4 +65,29 @@ def with_torchvision(*pairs):
         compare(model, export)
 
 
-{"save": save, "transformers": with_transformers, "torchvision": with_torchvision}[sys.argv[1]](*sys.argv[2:])
+def prepared(model: Path, image: Image.Image) -> torch.Tensor:
+    """By the model's own processor, or by the steps of timm's `transforms_imagenet_eval`."""
+    from torchvision.transforms import functional
+    from transformers import AutoImageProcessor
+
+    timm = json.loads((model / "config.json").read_text()).get("pretrained_cfg")
+    if timm is None:
+        return AutoImageProcessor.from_pretrained(model)(image, return_tensors="pt")["pixel_values"][0]
+    size = timm["input_size"][1]
+    sides = [int(size / timm["crop_pct"])] * (2 if timm["crop_mode"] == "squash" else 1)
+    values = functional.to_tensor(functional.center_crop(functional.resize(image, sides), size))
+    return functional.normalize(values, [0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
+
+
+def pixels(*paths: str) -> None:
+    for model in map(Path, paths[:-1]):
+        ours = load_file(model / "export/batches.safetensors")["0/0/images"][0].permute(2, 0, 1)
+        theirs = prepared(model, Image.open(paths[-1]))
+        # In levels of 255.
+        error = 255 * (ours - theirs).abs().max() / (theirs.max() - theirs.min())
+        print(f"{model}: pixels differ by {error:.1f}")
+        assert ours.shape == theirs.shape and error < 3, model
+
+
+ACTIONS = {"save": save, "transformers": with_transformers, "torchvision": with_torchvision, "pixels": pixels}
+ACTIONS[sys.argv[1]](*sys.argv[2:])

@@ -2,7 +2,8 @@
 
 use crate::{BINARY, colours, metric, outside, resnet, run, small};
 use burnmark_core::testing::{self, Finished, assert_parity, real_data, succeed};
-use std::{ffi::OsStr, path::Path};
+use serde_json::json;
+use std::{ffi::OsStr, fs, path::Path};
 
 const TWIN: &str = "resnet_twin.py";
 
@@ -90,6 +91,55 @@ fn transformers_agrees_on_its_weights_and_on_ours() {
         ("microsoft/resnet-50".as_ref(), "--mode infer", ""),
     ];
     assert_logits_match("transformers", &models);
+}
+
+#[test]
+fn images_are_prepared_as_the_models_own_settings_say() {
+    let (folder, mut compare) = (tempfile::tempdir().unwrap(), outside("pixels"));
+    let processor = |kind: &str, mut fields: serde_json::Value| {
+        fields["image_processor_type"] = format!("{kind}ImageProcessor").into();
+        fields
+    };
+    let timm = |mode| json!({"input_size": [3, 40, 40], "crop_pct": 0.9, "crop_mode": mode, "interpolation": "bilinear"});
+    let settings = [
+        processor("ConvNext", json!({"size": {"shortest_edge": 35}})),
+        processor("ConvNext", json!({"size": 384, "resample": 2})),
+        processor(
+            "ConvNext",
+            json!({"size": 32, "do_normalize": false, "rescale_factor": 0.01}),
+        ),
+        processor("ViT", json!({"size": 48, "image_mean": [0.1, 0.2, 0.3]})),
+        processor(
+            "Bit",
+            json!({"size": {"shortest_edge": 44}, "crop_size": 33}),
+        ),
+        timm("center"),
+        timm("squash"),
+    ];
+    let bare = small("bare");
+    for (index, settings) in settings.iter().enumerate() {
+        let model = folder.path().join(index.to_string());
+        fs::create_dir(&model).unwrap();
+        fs::copy(
+            bare.join("model.safetensors"),
+            model.join("model.safetensors"),
+        )
+        .unwrap();
+        let mut config: serde_json::Value =
+            serde_json::from_slice(&fs::read(bare.join("config.json")).unwrap()).unwrap();
+        match settings.get("crop_mode") {
+            Some(_) => config["pretrained_cfg"] = settings.clone(),
+            None => {
+                fs::write(model.join("preprocessor_config.json"), settings.to_string()).unwrap()
+            }
+        }
+        fs::write(model.join("config.json"), config.to_string()).unwrap();
+        let mut command = resnet("--mode infer --batch-size 1 --steps 1 --model");
+        command.arg(&model).arg("--data").arg(small("pictures"));
+        succeed(command.arg("--export").arg(model.join("export")));
+        compare.arg(model);
+    }
+    succeed(compare.arg(small("pictures/a/1.png")));
 }
 
 #[test]

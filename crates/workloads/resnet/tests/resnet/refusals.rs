@@ -34,6 +34,7 @@ fn configurations_that_do_not_describe_the_weights() {
             r#"{"interpolation": "nearest"}"#,
             "bicubic",
         ),
+        ("pretrained_cfg", r#"{"crop_mode": "border"}"#, "crop_mode"),
         ("pretrained_cfg", r#"{"std": [0, 1, 1]}"#, "not zero"),
     ] {
         let mut config: serde_json::Value = serde_json::from_slice(&original).unwrap();
