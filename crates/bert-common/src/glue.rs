@@ -263,9 +263,10 @@ fn read(
             test: Vec::new(),
         }
     };
-    // Many sets have a labelled test split and no other to score.
+    // Many sets have a labelled test split and no other to score. One that cannot be read is
+    // taken too, so that the error is its own.
     let has_labels = |file: &PathBuf| {
-        glue::Split::read_as(task, file, reading).is_ok_and(|it| it.0.labels().is_some())
+        !glue::Split::read_as(task, file, reading).is_ok_and(|it| it.0.labels().is_none())
     };
     if needs.evaluation() && files.dev.is_empty() && files.test.iter().all(has_labels) {
         files.dev.clone_from(&files.test);

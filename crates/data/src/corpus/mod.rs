@@ -4,6 +4,7 @@
 //! position in it can be found again. The order within a block, the random second parts and the
 //! masks are drawn afresh for each epoch.
 
+mod cutter;
 mod files;
 mod masking;
 mod pairs;
@@ -112,7 +113,7 @@ impl Corpus {
         Self::open_as(files, false, tokenizer, recipe)
     }
 
-    /// With `skip_bad`, passes over JSON lines that hold no text.
+    /// With `skip_bad`, passes over JSON lines and rows that cannot be read.
     pub fn open_as(
         files: Vec<PathBuf>,
         skip_bad: bool,

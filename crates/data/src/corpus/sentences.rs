@@ -1,12 +1,14 @@
 //! Text files as a stream of sentences, each with the number of its document.
 
+use super::cutter::Cutter;
 use crate::{
     bad_rows::BadRows,
-    table::{self, plain_name},
-    text::{GIB, Lines, is_blank},
+    split_files::split_and_ending,
+    table::{self, Quotes, Row, Separator, Table, plain_name},
+    text::{GIB, Lines},
 };
-use burnmark_core::{Result, record::Warning};
-use std::{collections::VecDeque, path::PathBuf};
+use burnmark_core::{Error, Result, record::Warning};
+use std::path::{Path, PathBuf};
 
 const FILE_LIMIT: u64 = 1024 * GIB;
 
@@ -17,50 +19,57 @@ pub(super) struct Sentence {
 
 pub(super) struct Sentences<'a> {
     files: std::slice::Iter<'a, PathBuf>,
-    lines: Option<Lines>,
+    open: Option<(&'a Path, Reader)>,
     cutter: Cutter,
     skip_bad: bool,
-    /// Of the open file, with the count of its objects that were read.
-    bad_rows: BadRows,
-    objects: usize,
+    /// The open file's objects or rows that were read.
+    good_rows: usize,
     pub skipped: u64,
     pub warnings: Vec<Warning>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Layout {
-    /// A sentence on each line, and blank lines between documents.
-    Bert,
-    WikiText,
-    /// WikiExtractor's `<doc>` tags.
-    Tagged,
-    /// JSON lines with a document each, such as WikiExtractor's.
-    Objects,
+enum Reader {
+    Lines(Lines, BadRows),
+    /// With its header, which has `text`.
+    Table(Box<Table>, Row),
 }
 
-/// Turns the lines of one file into sentences.
-#[derive(Default)]
-struct Cutter {
-    /// Both are told by the first line that is not blank.
-    is_json: Option<bool>,
-    layout: Option<Layout>,
-    after_blank: bool,
-    has_blanks: bool,
-    /// The `<doc>` tag, if that was the last line.
-    tag: Option<String>,
-    document: u64,
-    ready: VecDeque<String>,
+impl Reader {
+    fn open(path: &Path, skip_bad: bool) -> Result<Self> {
+        let (bad_rows, ending) = (BadRows::new(skip_bad), split_and_ending(path).1);
+        if ending == "csv" || ending == "tsv" {
+            let mut table = Table::open(path, FILE_LIMIT)?;
+            let separators = [Separator::Tab, Separator::Semicolon, Separator::Comma];
+            let head = table.head(separators.map(|it| (it, Quotes::Doubled)));
+            let header = head.into_iter().find(|row| column(row, "text").is_some());
+            let Some(mut header) = header else {
+                let cause = "no column is called `text`; name one so, or rename plain text to .txt";
+                return Err(Error::input(path, cause));
+            };
+            // A header of one column fits every separator.
+            if header.len() == 1 && ending == "csv" {
+                header.separator = Separator::Comma;
+            }
+            table.bad_rows = Some(bad_rows);
+            table.begin_with_any_quotes(&header, true, false)?;
+            return Ok(Self::Table(Box::new(table), header));
+        }
+        Ok(Self::Lines(Lines::open(path, FILE_LIMIT)?, bad_rows))
+    }
+}
+
+fn column(header: &Row, name: &str) -> Option<usize> {
+    header.iter().position(|cell| plain_name(cell) == name)
 }
 
 impl<'a> Sentences<'a> {
     pub fn new(files: &'a [PathBuf], skip_bad: bool) -> Self {
         Self {
             files: files.iter(),
-            lines: None,
+            open: None,
             cutter: Cutter::default(),
             skip_bad,
-            bad_rows: BadRows::new(skip_bad),
-            objects: 0,
+            good_rows: 0,
             skipped: 0,
             warnings: Vec::new(),
         }
@@ -68,9 +77,15 @@ impl<'a> Sentences<'a> {
 
     pub fn next_sentence(&mut self) -> Result<Option<Sentence>> {
         while self.cutter.ready.is_empty() {
-            if !self.read_line()? {
-                return Ok(None);
+            if self.read()? {
+                continue;
             }
+            self.close_file()?;
+            let Some(path) = self.files.next() else {
+                return Ok(None);
+            };
+            self.open = Some((path, Reader::open(path, self.skip_bad)?));
+            self.cutter = self.cutter.for_next_file();
         }
         let document = self.cutter.document;
         let text = self.cutter.ready.pop_front();
@@ -79,159 +94,56 @@ impl<'a> Sentences<'a> {
 
     /// Notes what there is to say of the open file, as far as it was read.
     pub fn close_file(&mut self) -> Result<()> {
-        let Some(lines) = self.lines.take() else {
-            return Ok(());
+        let (path, doubt, bad_rows) = match self.open.take() {
+            Some((path, Reader::Lines(lines, bad_rows))) => (path, lines.warning(), bad_rows),
+            Some((path, Reader::Table(table, _))) => {
+                (path, table.warning(), table.bad_rows.unwrap_or_default())
+            }
+            None => return Ok(()),
         };
-        let bad_rows = std::mem::replace(&mut self.bad_rows, BadRows::new(self.skip_bad));
-        let skipped = bad_rows.conclude(lines.path(), std::mem::take(&mut self.objects))?;
-        self.warnings
-            .extend(lines.warning().into_iter().chain(skipped));
+        let skipped = bad_rows.conclude(path, std::mem::take(&mut self.good_rows))?;
+        self.warnings.extend(doubt.into_iter().chain(skipped));
         self.skipped += bad_rows.count;
         Ok(())
     }
 
-    /// False after the last file.
-    fn read_line(&mut self) -> Result<bool> {
-        let Some(lines) = &mut self.lines else {
-            let next = self.files.next().map(|path| Lines::open(path, FILE_LIMIT));
-            self.lines = next.transpose()?;
-            self.cutter = Cutter {
-                document: self.cutter.document + 1,
-                ..Cutter::default()
-            };
-            return Ok(self.lines.is_some());
-        };
-        let Some(line) = lines.next_line_or_blank()? else {
-            self.close_file()?;
-            return Ok(true);
-        };
+    /// Gives the cutter a line or a row. False if the open file has no more.
+    fn read(&mut self) -> Result<bool> {
         let cutter = &mut self.cutter;
-        if line.is_blank() && cutter.is_json == Some(true) {
-            return Ok(true);
-        }
-        if !line.is_blank()
-            && *cutter
-                .is_json
-                .get_or_insert_with(|| table::is_json(line.text))
-        {
-            match cutter.take_object(line.text) {
-                Ok(()) => self.objects += 1,
-                Err(cause) => self.bad_rows.meet(line.error(cause))?,
+        match &mut self.open {
+            None => return Ok(false),
+            Some((_, Reader::Lines(lines, bad_rows))) => {
+                let Some(line) = lines.next_line_or_blank()? else {
+                    return Ok(false);
+                };
+                if !line.is_blank() {
+                    (cutter.is_json).get_or_insert_with(|| table::is_json(line.text));
+                }
+                if cutter.is_json != Some(true) {
+                    cutter.take_line(line.text.trim());
+                } else if !line.is_blank() {
+                    match cutter.take_object(line.text) {
+                        Ok(()) => self.good_rows += 1,
+                        Err(cause) => bad_rows.meet(line.error(cause))?,
+                    }
+                }
             }
-        } else {
-            cutter.take_line(line.text.trim());
+            Some((_, Reader::Table(table, header))) => {
+                let mut row = Row::default();
+                if !table.read(&mut row)? {
+                    return Ok(false);
+                }
+                let cell = |name| Some(row.get(column(header, name)?));
+                if row.len() > header.len() {
+                    let cause =
+                        "more fields than the header has; quote a text that holds the separator";
+                    table.reject(row.number, cause)?;
+                } else {
+                    cutter.take_document(cell("text").unwrap_or_default(), cell("title"));
+                    self.good_rows += 1;
+                }
+            }
         }
         Ok(true)
-    }
-}
-
-impl Cutter {
-    fn take_object(&mut self, line: &str) -> Result<(), String> {
-        let object = table::object(line)?;
-        let field = |name| object.get(name)?.as_str().map(str::trim);
-        let text =
-            field("text").ok_or("the object has no `text`; put each document's text there")?;
-        // Hugging Face's WikiText has an object for each line, the blank ones too.
-        if !text.is_empty() && self.layout.is_none() && !is_heading(text) {
-            self.layout = Some(Layout::Objects);
-        }
-        if self.layout != Some(Layout::Objects) {
-            self.take_line(text);
-            return Ok(());
-        }
-        let mut lines = text
-            .lines()
-            .map(str::trim)
-            .filter(|it| !it.is_empty())
-            .peekable();
-        lines.next_if(|first| Some(*first) == field("title"));
-        self.document += 1;
-        self.ready.extend(lines.map(String::from));
-        Ok(())
-    }
-
-    fn take_line(&mut self, text: &str) {
-        let after_blank = std::mem::replace(&mut self.after_blank, is_blank(text));
-        self.has_blanks |= self.after_blank;
-        if self.after_blank {
-            return;
-        }
-        let is_tag = text.starts_with("<doc ") && text.ends_with('>');
-        let layout = *self.layout.get_or_insert(match () {
-            () if is_heading(text) => Layout::WikiText,
-            () if is_tag => Layout::Tagged,
-            () => Layout::Bert,
-        });
-        let is_title = self.tag.take().is_some_and(|tag| is_title_in(&tag, text));
-        match layout {
-            // Without the blank line before it, this would be a piece of an equation or a legend.
-            Layout::WikiText if is_heading(text) && (after_blank || !self.has_blanks) => {
-                self.document += u64::from(!text.starts_with("= ="));
-            }
-            Layout::WikiText => self.ready.extend(cut_paragraph(text)),
-            Layout::Tagged if is_tag => {
-                self.document += 1;
-                self.tag = Some(text.into());
-            }
-            Layout::Tagged if is_title || text == "</doc>" => {}
-            _ => {
-                self.document += u64::from(after_blank && layout == Layout::Bert);
-                self.ready.push_back(text.into());
-            }
-        }
-    }
-}
-
-fn is_heading(text: &str) -> bool {
-    text.starts_with("= ") && text.ends_with(" =")
-}
-
-/// Whether `line` repeats the tag's title, which may be escaped in one and not in the other.
-fn is_title_in(tag: &str, line: &str) -> bool {
-    let plain = |text: &str| plain_name(&text.replace("&amp;", "").replace("&quot;", ""));
-    let title = tag.split_once(" title=").map(|(_, title)| plain(title));
-    title == Some(plain(line))
-}
-
-/// The sentences of a WikiText paragraph, in which each mark of punctuation is a word.
-fn cut_paragraph(paragraph: &str) -> Vec<String> {
-    let mut sentences: Vec<Vec<&str>> = Vec::new();
-    let (mut ended, mut in_quotes) = (true, false);
-    for word in paragraph.split_whitespace() {
-        let closes = word == ")" || (word == "\"" && in_quotes);
-        in_quotes ^= word == "\"";
-        if sentences.is_empty() || (ended && !closes) {
-            sentences.push(Vec::new());
-        }
-        ended = matches!(word, "." | "?" | "!") || (ended && closes);
-        sentences.last_mut().expect("one was begun").push(word);
-    }
-    let escapes = [
-        (" @-@ ", "-"),
-        (" @.@ ", "."),
-        (" @,@ ", ","),
-        ("<unk>", "[UNK]"),
-    ];
-    let plain = |words: Vec<&str>| {
-        (escapes.iter()).fold(words.join(" "), |text, (from, to)| text.replace(from, to))
-    };
-    sentences.into_iter().map(plain).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::cut_paragraph;
-
-    #[test]
-    fn a_sentence_keeps_its_closing_quote_and_its_numbers() {
-        assert_eq!(
-            cut_paragraph(r#"He said " Go . " It is 2 @.@ 5 <unk> ! " Why ? " H. rex"#),
-            [
-                r#"He said " Go . ""#,
-                "It is 2.5 [UNK] !",
-                r#"" Why ? ""#,
-                "H. rex"
-            ]
-        );
     }
 }

@@ -182,6 +182,16 @@ fn extracted_articles_and_json_lines_read_as_their_documents() {
     let object =
         |it: &str| format!(r#"{{"title": "T", "text": "T\n\n{it} {it}\n{it} {it}"}}"#) + "\n";
     assert_eq!(articles(object), clean);
+    let rows = WORDS.map(|it| format!("T,\"T\n\n{it} {it}\n{it} {it}\"\n"));
+    let table = |header: &str| {
+        open(
+            &saved("a.csv", format!("{header}\n{}", rows.concat())).1,
+            recipe(),
+        )
+    };
+    assert_eq!(table("title,text").unwrap().fingerprint(), clean.1);
+    assert_refused(table("title,body"), &["no column is called `text`"]);
+    assert_refused(table("text"), &["line 2", "more fields"]);
 
     let wikitext = "\n = T = \n\nred . green .\n\n = U = \n\nblue . red .\n";
     let rows = wikitext
