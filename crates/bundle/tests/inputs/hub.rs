@@ -73,17 +73,18 @@ fn a_configuration_is_downloaded_once_and_read_from_all_its_shards() {
 fn a_set_without_a_card_is_split_by_its_files_names_for_every_workload() {
     let squad = "squad --mode eval --model models/spans --seq-length 128";
     let pretrain = "bert-pretrain --model models/untrained --seq-length 64 --updates 1";
-    for (line, name, file, examples) in [
-        (NCF, "ratings.csv.gz", "ratings/ratings.csv.gz", 20),
-        (COLOURS, "data/test.parquet", "images/validation.parquet", 6),
-        (SENTIMENT, "my_dev.jsonl", "sentiment/validation.jsonl", 12),
-        (squad, "dev.json", "squad/flat.json", 12),
-        (pretrain, "train.jsonl", "corpus/json/AA/wiki_00", 7),
+    for (line, name, file) in [
+        (NCF, "ratings.csv.gz", "ratings/ratings.csv.gz"),
+        (COLOURS, "data/test.parquet", "images/validation.parquet"),
+        (SENTIMENT, "my_dev.jsonl", "sentiment/validation.jsonl"),
+        (squad, "dev.json", "squad/flat.json"),
+        (pretrain, "train.jsonl", "corpus/json/AA/wiki_00"),
     ] {
         let project = Project::new();
         let hub = hub(&project, Value::Null, &[(name, file), ("README.md", file)]);
         let record = run(&project, &hub, &format!("{line} --data hf:org/set")).ok();
-        assert_scores(&record, examples, &[]);
+        let local = project.run(&format!("{line} --data {file}")).ok();
+        assert_eq!(record.best.unwrap().metrics, local.best.unwrap().metrics);
     }
 }
 
