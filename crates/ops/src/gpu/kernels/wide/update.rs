@@ -50,10 +50,10 @@ pub struct Constants {
 #[derive(CubeType)]
 struct Chunk {
     tensor: usize,
-    /// This unit's first vector in the tensor.
+    /// This unit's vectors in the tensor are from `first` to `end`, in steps of [`UNITS`].
     first: usize,
+    end: usize,
     offset: usize,
-    vectors: usize,
     decays: bool,
 }
 
@@ -75,40 +75,44 @@ fn own_chunk(table: &[u32], #[comptime] tensors: usize) -> Chunk {
     Chunk {
         tensor: row,
         first: index * STEPS * UNITS + UNIT_POS as usize,
+        end: min(
+            (index + 1) * STEPS * UNITS,
+            table[row * COLUMNS + 2] as usize,
+        ),
         offset: table[row * COLUMNS + 1] as usize,
-        vectors: table[row * COLUMNS + 2] as usize,
         decays: table[row * COLUMNS + 3] != 0u32,
     }
 }
 
+/// A binding cannot be indexed, so branches halve the `count` of them from `first` on, and the whole
+/// cube goes the same way. No caller unrolls its loop, since that would multiply the time to compile.
 #[cube]
-impl Chunk {
-    fn at(&self, #[comptime] step: usize) -> usize {
-        self.first + comptime!(step * UNITS)
+fn load_among<N: Size>(
+    tensors: &Sequence<Box<[Floats<N>]>>,
+    tensor: usize,
+    at: usize,
+    #[comptime] first: usize,
+    #[comptime] count: usize,
+) -> Floats<N> {
+    let half = comptime!(count / 2);
+    if comptime!(count == 1) {
+        tensors.index(first)[at]
+    } else if tensor < comptime!(first + half) {
+        load_among::<N>(tensors, tensor, at, first, half)
+    } else {
+        load_among::<N>(
+            tensors,
+            tensor,
+            at,
+            comptime!(first + half),
+            comptime!(count - half),
+        )
     }
 }
 
-/// A binding cannot be indexed, so each has a branch, which the whole cube takes or leaves.
 #[cube]
-fn load<N: Size>(tensors: &Sequence<Box<[Floats<N>]>>, chunk: &Chunk) -> Array<Floats<N>> {
-    let mut values = Array::<Floats<N>>::new(STEPS);
-    #[unroll]
-    for step in 0..STEPS {
-        values[step] = Floats::<N>::zeroed();
-    }
-    #[unroll]
-    for index in 0..tensors.len() {
-        if chunk.tensor == index {
-            let tensor = tensors.index(index);
-            #[unroll]
-            for step in 0..STEPS {
-                if chunk.at(step) < chunk.vectors {
-                    values[step] = tensor[chunk.at(step)];
-                }
-            }
-        }
-    }
-    values
+fn load<N: Size>(tensors: &Sequence<Box<[Floats<N>]>>, chunk: &Chunk, at: usize) -> Floats<N> {
+    load_among::<N>(tensors, chunk.tensor, at, 0usize, tensors.len())
 }
 
 #[cube]
@@ -152,12 +156,9 @@ pub fn place<F: Float, N: Size>(
     #[define(F)] _element: ElemType,
 ) {
     let chunk = own_chunk(table, tensors.len());
-    let values = load::<N>(tensors, &chunk);
-    #[unroll]
-    for step in 0..STEPS {
-        if chunk.at(step) < chunk.vectors {
-            store::<F, N>(weights, halves, chunk.offset + chunk.at(step), values[step]);
-        }
+    for index in range_stepped(chunk.first, chunk.end, UNITS) {
+        let value = load::<N>(tensors, &chunk, index);
+        store::<F, N>(weights, halves, chunk.offset + index, value);
     }
 }
 
@@ -171,14 +172,12 @@ pub fn sum_chunks<N: Size>(
     #[comptime] plane: usize,
 ) {
     let chunk = own_chunk(table, gradients.len());
-    let values = load::<N>(gradients, &chunk);
     let mut sum = 0.0f32;
-    #[unroll]
-    for step in 0..STEPS {
-        sum += square_sum::<N>(values[step]);
+    for index in range_stepped(chunk.first, chunk.end, UNITS) {
+        sum += square_sum::<N>(load::<N>(gradients, &chunk, index));
     }
     let total = sum_of_cube(sum, plane);
-    if UNIT_POS == 0 && chunk.vectors > 0 {
+    if UNIT_POS == 0 && chunk.end > 0 {
         partial[first + CUBE_POS] = total;
     }
 }
@@ -275,16 +274,14 @@ pub fn update<F: Float, N: Size>(
     #[define(F)] _element: ElemType,
 ) {
     let chunk = own_chunk(table, gradients.len());
-    let values = load::<N>(gradients, &chunk);
     let decay = Floats::<N>::new(select(chunk.decays, constants.weight_decay, 0.0f32));
     let rate = Floats::<N>::new(state[RATE]);
     let mut own = 0.0f32;
     let mut wanted = 0.0f32;
-    #[unroll]
-    for step in 0..STEPS {
-        if chunk.at(step) < chunk.vectors && state[SKIPS] == 0.0f32 {
-            let at = chunk.offset + chunk.at(step);
-            let gradient = values[step] * Floats::<N>::new(state[FACTOR]);
+    if state[SKIPS] == 0.0f32 {
+        for index in range_stepped(chunk.first, chunk.end, UNITS) {
+            let at = chunk.offset + index;
+            let gradient = load::<N>(gradients, &chunk, index) * Floats::<N>::new(state[FACTOR]);
             let weight = weights[at];
             let mean_rest = Floats::<N>::new(constants.mean_rest);
             let means = slots.index_mut(0usize);
@@ -312,7 +309,7 @@ pub fn update<F: Float, N: Size>(
     if comptime!(formula == Formula::Lamb) {
         let own = sum_of_cube(own, plane);
         let wanted = sum_of_cube(wanted, plane);
-        if UNIT_POS == 0 && chunk.vectors > 0 {
+        if UNIT_POS == 0 && chunk.end > 0 {
             let sums = sums.index_mut(0usize);
             sums[2 * CUBE_POS] = own;
             sums[2 * CUBE_POS + 1] = wanted;
@@ -357,10 +354,9 @@ pub fn lamb_apply<F: Float, N: Size>(
 ) {
     let chunk = own_chunk(table, tensors);
     let decay = Floats::<N>::new(select(chunk.decays, constants.weight_decay, 0.0f32));
-    #[unroll]
-    for step in 0..STEPS {
-        if chunk.at(step) < chunk.vectors && state[SKIPS] == 0.0f32 {
-            let at = chunk.offset + chunk.at(step);
+    if state[SKIPS] == 0.0f32 {
+        for index in range_stepped(chunk.first, chunk.end, UNITS) {
+            let at = chunk.offset + index;
             let rate = Floats::<N>::new(state[RATE] * trusts[chunk.tensor]);
             let weight = weights[at];
             let direction = ratio::<N>(means[at], squares[at], state, constants) + decay * weight;
