@@ -9,9 +9,9 @@ use std::{collections::BTreeSet, path::Path};
 use tempfile::TempDir;
 
 const NEUMF: &str = "ncf --batch-size 37 --factors 6 --layers 20,12,7 --users 9 --items 130";
-/// The last position of its last sequence holds a token, where an error in padding would be none.
+/// With this seed the last row holds a token. In padding, an error changes no answer.
 const BERT: &str = "bert-pretrain --model bert --seq-length 12 --batch-size 2 \
-                    --max-predictions 1 --max-examples 2 --optimizer lamb";
+                    --max-predictions 1 --max-examples 2 --optimizer lamb --seed 2";
 const RESNET: &str = "resnet --model resnet --image-size 64 --batch-size 4";
 
 fn models() -> TempDir {

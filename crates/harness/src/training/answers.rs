@@ -8,16 +8,12 @@ use super::{
     positions::Batches,
     traits::{AnyObjective, work_of},
 };
-use burn::{
-    module::Module,
-    tensor::{DType, Device, Tensor, TensorData},
-};
-use burnmark_core::{Result, random::Seed};
+use burn::{module::Module, tensor::Device};
+use burnmark_core::Result;
 use burnmark_ops::{
     Ops,
-    parameters::{self, Arrays, Replace},
+    parameters::{self, Arrays},
 };
-use rand::RngExt;
 use std::slice;
 
 /// What the reference may spend on a forward pass, and the most rows that it takes.
@@ -26,63 +22,6 @@ const GRADIENT_BUDGET: (f64, usize) = (5e9, 256);
 
 /// Each of a model's outputs, by name.
 pub(super) type Outputs = Vec<(&'static str, Vec<f32>)>;
-
-/// The workload's model with noise in its biases and scales, whose zeros and ones would make other
-/// gradients zero and hide mistakes.
-pub(super) fn perturbed_model<M: Module, B: HostBatch>(
-    objective: AnyObjective<M, B>,
-    device: &Device,
-    draw: u64,
-) -> Result<M> {
-    struct Fill {
-        seed: Seed,
-        norm_bias: f32,
-        /// The module whose scale, all ones, came last.
-        fresh_norm: Option<String>,
-        outcome: Result<()>,
-    }
-    impl Replace for Fill {
-        fn replace<const D: usize>(&mut self, name: String, tensor: Tensor<D>) -> Tensor<D> {
-            let values = if D == 1 {
-                parameters::read(tensor.clone())
-            } else {
-                return tensor;
-            };
-            let Ok(mut values) = values.map_err(|error| self.outcome = Err(error)) else {
-                return tensor;
-            };
-            let mut generator = self.seed.named(&name).generator();
-            let all_zero = values.iter().all(|&value| value == 0.0);
-            let module = name.rsplit_once('.').map(|(module, _)| module.to_owned());
-            let is_norm_bias = name.ends_with(".bias") && self.fresh_norm == module;
-            let centre = if is_norm_bias { self.norm_bias } else { 0.0 };
-            if name.ends_with(".weight") {
-                self.fresh_norm = module.filter(|_| values.iter().all(|&value| value == 1.0));
-            }
-            for value in &mut values {
-                let noise = generator.random_range(0.05..0.15f32)
-                    * if generator.random() { 1.0 } else { -1.0 };
-                *value = if all_zero {
-                    centre + noise
-                } else {
-                    *value * (1.0 + noise)
-                };
-            }
-            Tensor::from_data(
-                TensorData::new(values, tensor.dims()),
-                (&tensor.device(), DType::F32),
-            )
-        }
-    }
-    let mut fill = Fill {
-        seed: Seed::new(draw),
-        norm_bias: objective.checked_norm_bias(),
-        fresh_norm: None,
-        outcome: Ok(()),
-    };
-    let model = parameters::replace(objective.model(device)?, &mut fill);
-    fill.outcome.map(|()| model)
-}
 
 /// Rows from the first to the last, as many as the budget allows.
 fn spread_rows<M: Module, B: HostBatch>(

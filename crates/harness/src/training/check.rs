@@ -2,12 +2,11 @@
 //! our own kernels.
 
 use super::{
-    answers::{
-        Outputs, gradient_batch, loss_and_gradients, output_rows, outputs, perturbed_model, row,
-    },
+    answers::{Outputs, gradient_batch, loss_and_gradients, output_rows, outputs, row},
     batch::HostBatch,
     digest::sketch,
     parts::Parts,
+    perturbation::perturbed_model,
 };
 use crate::run::Run;
 use burn::{module::Module, tensor::TensorData};

@@ -1,11 +1,12 @@
 //! A model workload's `--export`: what its twin replays, and with `--export-updates` must reproduce.
 
 use super::{
-    answers::{self, Outputs, perturbed_model},
+    answers::{self, Outputs},
     batch::HostBatch,
     compression::Compression,
     learner::Learner,
     parts::Parts,
+    perturbation::perturbed_model,
     plan::Plan,
     setup::Training,
     traits::work_of,

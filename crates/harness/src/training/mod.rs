@@ -22,6 +22,7 @@ mod learner;
 mod modes;
 mod parts;
 mod passes;
+mod perturbation;
 mod phases;
 mod plan;
 mod positions;

@@ -124,6 +124,7 @@ impl Optimizer {
         }
         let arm = self.arm(&gradients, ops);
         let _op = ops.operator("optimizer");
+        crate::faults::enter(self.operator());
         self.updates += 1;
         let mut pass = Pass {
             optimizer: self,
@@ -134,15 +135,18 @@ impl Optimizer {
         parameters::replace(model, &mut pass)
     }
 
-    fn arm(&self, gradients: &Gradients, ops: &Ops) -> Arm {
-        let operator = match self.config.rule {
+    fn operator(&self) -> &'static str {
+        match self.config.rule {
             Rule::Adam { .. } => "adam",
             Rule::Lamb { .. } => "lamb",
             Rule::Sgd { .. } => "sgd",
-        };
+        }
+    }
+
+    fn arm(&self, gradients: &Gradients, ops: &Ops) -> Arm {
         let limit = self.config.clip_norm;
         let _op = limit.map(|_| ops.operator("gradient_norm"));
-        if ops.on_cpu() && ops.swap_in(operator) {
+        if ops.on_cpu() && ops.swap_in(self.operator()) {
             return Arm::Cpu(limit.map_or(1.0, |limit| tuned::clip_factor(gradients, limit)));
         }
         Arm::Stock(limit.map(|limit| Box::new(stock::clip_factor(gradients, limit, ops))))
