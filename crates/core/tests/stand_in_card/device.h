@@ -61,11 +61,11 @@ inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a 
 inline void ptx_ex2_approx_ftz_f32(float &power, float x) { power = __builtin_exp2f(x); }
 inline void ptx_max_NaN_f32(float &result, float a, float b) { result = a != a || a > b ? a : b; }
 
-/* Only one thread runs at a time. */
-inline void ptx_atom_relaxed_add_f32(float &old, float *sum, float term) { old = *sum, *sum += term; }
-template <class V> void ptx_atom_relaxed_add_v4_f32(float &a, float &b, float &c, float &d, V *sum, float x, float y, float z, float w) {
+/* Only one thread runs at a time. CubeCL declares a buffer that only atomics touch as constant. */
+inline void ptx_atom_relaxed_add_f32(float &old, const float *sum, float term) { old = *sum, *(float *)sum += term; }
+template <class V> void ptx_atom_relaxed_add_v4_f32(float &a, float &b, float &c, float &d, const V *sum, float x, float y, float z, float w) {
     a = sum->i_0, b = sum->i_1, c = sum->i_2, d = sum->i_3;
-    *sum = {a + x, b + y, c + z, d + w};
+    *(V *)sum = {a + x, b + y, c + z, d + w};
 }
 
 const unsigned warpSize = 32;

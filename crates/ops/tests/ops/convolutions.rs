@@ -11,22 +11,28 @@ use burnmark_core::{
 use burnmark_ops::{BatchNorm, ConvNorm, Ops, Shortcut, parameters::read};
 use rand::RngExt;
 
-/// Channels, filters, kernel and stride: of a first layer, a bottleneck with its projection, and a
-/// plain block.
-pub type Layers = [[usize; 4]; 7];
+#[derive(Clone, Copy)]
+pub struct Network {
+    pub images: [usize; 4],
+    /// Channels, filters, kernel and stride: of a first layer, a bottleneck with its projection, and
+    /// a plain block.
+    pub layers: [[usize; 4]; 7],
+}
 
-/// The widths take vectors of every size.
-pub const LAYERS: Layers = [
-    [3, 8, 7, 2],
-    [8, 6, 1, 1],
-    [6, 5, 3, 2],
-    [5, 8, 1, 1],
-    [8, 8, 1, 2],
-    [8, 8, 3, 1],
-    [8, 8, 3, 1],
-];
-/// The first layer has enough windows for two slices, and the maps have odd and even sides.
-const IMAGES: [usize; 4] = [8, 25, 22, 3];
+/// The first layer has enough windows for two slices, the maps have odd and even sides, and the
+/// widths take vectors of every size.
+pub const RAGGED: Network = Network {
+    images: [8, 25, 22, 3],
+    layers: [
+        [3, 8, 7, 2],
+        [8, 6, 1, 1],
+        [6, 5, 3, 2],
+        [5, 8, 1, 1],
+        [8, 8, 1, 2],
+        [8, 8, 3, 1],
+        [8, 8, 3, 1],
+    ],
+};
 
 fn random<const D: usize>(
     generator: &mut Generator,
@@ -39,13 +45,13 @@ fn random<const D: usize>(
 }
 
 /// The output, the running statistics, and in training every gradient.
-fn results(ops: &Ops, layers: Layers, training: bool) -> Vec<Vec<f32>> {
+fn results(ops: &Ops, network: Network, training: bool) -> Vec<Vec<f32>> {
     let device = &match training {
         true => ops.device().clone().autodiff(),
         false => ops.device().clone(),
     };
     let generator = &mut Seed::new(1).generator();
-    let layers = layers.map(|[channels, filters, kernel, stride]| {
+    let layers = network.layers.map(|[channels, filters, kernel, stride]| {
         let [weight, bias, mean, variance] =
             [1.0, 0.3, 0.0, 1.0].map(|centre| random(generator, [filters], centre, device));
         let norm = BatchNorm {
@@ -62,7 +68,7 @@ fn results(ops: &Ops, layers: Layers, training: bool) -> Vec<Vec<f32>> {
         stride: *stride,
         norm,
     });
-    let images = random(generator, IMAGES, 0.0, device);
+    let images = random(generator, network.images, 0.0, device);
     let images = if training {
         images.require_grad()
     } else {
@@ -97,13 +103,14 @@ fn results(ops: &Ops, layers: Layers, training: bool) -> Vec<Vec<f32>> {
 
 fn assert_arm_agrees(arm: &str) {
     let ops = crate::tuned_on_wgpu().forcing("conv", arm);
-    assert_network_agrees(&ops, LAYERS, 1e-4);
+    assert_network_agrees(&ops, RAGGED, 1e-4);
     crate::assert_ran(&ops, "conv", arm);
 }
 
-pub fn assert_network_agrees(ops: &Ops, layers: Layers, tolerance: f64) {
+pub fn assert_network_agrees(ops: &Ops, network: Network, tolerance: f64) {
     for training in [true, false] {
-        let [actual, expected] = [ops, &Ops::reference()].map(|ops| results(ops, layers, training));
+        let [actual, expected] =
+            [ops, &Ops::reference()].map(|ops| results(ops, network, training));
         for (index, (actual, expected)) in actual.iter().zip(expected).enumerate() {
             let error = relative_error(actual, &expected, 0.0);
             assert!(
@@ -128,7 +135,7 @@ fn convolutions_without_unfolding_where_burn_has_a_kernel() {
 fn burn_s_operators_take_their_turn_on_channels_last_maps() {
     let operators = ["conv", "norm_relu", "max_pool", "mean_pool"].iter();
     let ops = operators.fold(crate::tuned_on_wgpu(), |ops, it| ops.forcing(it, "stock"));
-    assert_network_agrees(&ops, LAYERS, 1e-4);
+    assert_network_agrees(&ops, RAGGED, 1e-4);
 }
 
 #[test]

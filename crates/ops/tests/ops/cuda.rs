@@ -161,6 +161,18 @@ fn the_headers_for_tensor_cores_and_asynchronous_copies_are_found() {
     assert!(compile("product", source, HOPPER).contains("wmma.mma"));
 }
 
+#[test]
+#[should_panic(expected = "spilled to local memory")]
+fn a_spill_fails_the_compilation() {
+    // It holds 64 values in 32 registers.
+    let source = "__global__ void __launch_bounds__(1024, 2) reverse(volatile float *values) {
+            float held[64];
+            for (int at = 0; at < 64; at++) held[at] = values[at];
+            for (int at = 0; at < 64; at++) values[at] = held[63 - at];
+        }";
+    compile("reverse", source, HOPPER);
+}
+
 /// With NVRTC and the headers as a binary finds them.
 fn compile(name: &str, source: &str, architecture: &'static str) -> String {
     static TOOLKIT: LazyLock<Toolkit> = LazyLock::new(|| {
@@ -176,11 +188,13 @@ fn compile(name: &str, source: &str, architecture: &'static str) -> String {
         include_paths: ["include", "include/cccl"]
             .map(|folder| TOOLKIT.root.join(folder).display().to_string())
             .into(),
-        options: vec!["--ptxas-options=--warn-on-spills,--warning-as-error".into()],
+        options: ["warn-on-spills", "warning-as-error"]
+            .map(|option| format!("--ptxas-options=--{option}"))
+            .into(),
         ..CompileOptions::default()
     };
     let ptx = compile_ptx_with_opts(source, options);
-    ptx.unwrap_or_else(|cause| panic!("{name}: {cause}\n{source}"))
+    ptx.unwrap_or_else(|cause| panic!("{name}: {cause}"))
         .to_src()
 }
 
@@ -226,20 +240,21 @@ fn every_kernel_compiles_without_spills() {
 
 #[test]
 fn wide_kernels_move_16_bytes_at_once_and_do_not_spill() {
-    let mut seen = BTreeSet::new();
+    let (mut seen, mut faults) = (BTreeSet::new(), Vec::new());
     for kernel in wide::kernels() {
         let (name, mut architectures) = (kernel.name, vec![HOPPER]);
         architectures.extend((!kernel.needs_hopper && seen.insert(name)).then_some(AMPERE));
         for ptx in lowered(name, kernel.definition, &architectures) {
-            for wanted in &kernel.wanted {
-                assert!(ptx.contains(wanted), "{name} has no {wanted}");
-            }
+            let missing = kernel.wanted.iter().filter(|it| !ptx.contains(*it));
+            faults.extend(missing.map(|it| format!("{name} has no {it}")));
             let mut loads = ptx.lines().filter(|line| line.contains("ld.global"));
-            let narrow = loads.find(|line| ["u16", "b16"].iter().any(|it| line.contains(it)));
-            let narrow = narrow.filter(|_| kernel.wanted.contains(&wide::LOAD));
-            assert_eq!(narrow, None, "{name} loads halves one by one");
+            let is_narrow = |line: &str| ["u16", "b16"].iter().any(|it| line.contains(it));
+            if kernel.wanted.contains(&wide::LOAD) && loads.any(is_narrow) {
+                faults.push(format!("{name} loads halves one by one"));
+            }
         }
     }
+    assert_eq!(faults, [""; 0]);
 }
 
 #[test]

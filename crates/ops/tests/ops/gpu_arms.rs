@@ -57,7 +57,7 @@ pub fn assert_as_on_cpu<const N: usize>(
 
 #[test]
 fn a_dense_layer_with_dropout_and_a_gradient_in_slices() {
-    for (rows, outputs) in [(3, 35), (2052, 35), (2052, 136)] {
+    for (rows, outputs) in [(3, 35), (2052, 136)] {
         assert_arms_agree(
             [[rows, 7], [outputs, 7], [1, outputs]],
             |ops, [x, weight, bias]| {

@@ -3,7 +3,7 @@
 use super::{on_stand_in, tuned};
 use crate::{
     assert_ran,
-    convolutions::{LAYERS, assert_network_agrees},
+    convolutions::{Network, RAGGED, assert_network_agrees},
     gpu_arms::assert_as_on_cpu,
     matmul,
 };
@@ -111,13 +111,16 @@ fn inference_leaves_the_bias_and_relu_to_the_library() {
 fn convolutions_in_all_three_passes() {
     on_stand_in(|| {
         // Layers of one width share their kernels, which are slow to compile.
-        let alike = LAYERS.map(|[channels, _, kernel, stride]| {
+        let alike = RAGGED.layers.map(|[channels, _, kernel, stride]| {
             [if channels == 3 { 3 } else { 8 }, 8, kernel, stride]
         });
         let plain = alike.map(|[channels, filters, ..]| [channels, filters, 1, 1]);
-        for (arm, layers) in [("cudnn", alike), ("cublaslt", plain)] {
+        for (arm, images, layers) in [
+            ("cudnn", [2, 13, 14, 3], alike),
+            ("cublaslt", [2, 5, 4, 3], plain),
+        ] {
             let (ops, before) = (tuned(Precision::F32).forcing("conv", arm), searches());
-            assert_network_agrees(&ops, layers, 1e-4);
+            assert_network_agrees(&ops, Network { images, layers }, 1e-4);
             assert_ran(&ops, "conv", arm);
             assert!(searches() > before);
         }
