@@ -27,6 +27,16 @@ use std::{
     path::{Path, PathBuf},
 };
 
+/// Of the flags of a program that fine-tunes on these tasks.
+pub const DEFAULTS: &[(&str, &str)] = &[
+    ("model", "tiny"),
+    ("seq_length", "128"),
+    ("batch_size", "32"),
+    ("epochs", "3"),
+    ("learning_rate", "1e-4"),
+    ("lr_warmup", "0.1"),
+];
+
 /// Of all nine tasks.
 pub const METRICS: [Metric; 6] = [
     Metric::correlation("mcc"),

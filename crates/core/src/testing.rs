@@ -61,6 +61,14 @@ pub fn repository() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
 }
 
+/// Writes a file, and makes the folders in its `name`.
+pub fn write_under(folder: &Path, name: &str, content: impl AsRef<[u8]>) {
+    let path = folder.join(name);
+    std::fs::create_dir_all(path.parent().expect("it is under a folder"))
+        .and_then(|()| std::fs::write(path, content))
+        .expect("the folder is writable");
+}
+
 /// Runs a command that must succeed, and gives its standard output.
 pub fn succeed(command: &mut Command) -> String {
     let output = command.output().expect("the command starts");

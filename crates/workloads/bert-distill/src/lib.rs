@@ -20,18 +20,9 @@ use serde::Serialize;
 use std::process::ExitCode;
 use workload::Distillation;
 
-const DEFAULTS: &[(&str, &str)] = &[
-    ("model", "tiny"),
-    ("seq_length", "128"),
-    ("batch_size", "32"),
-    ("epochs", "3"),
-    ("learning_rate", "1e-4"),
-    ("lr_warmup", "0.1"),
-];
-
 /// Teaches a small BERT (--model) a GLUE task from a frozen larger one, and times that
 #[derive(Parser, Serialize)]
-#[command(name = "bert-distill", mut_args = defaults(DEFAULTS))]
+#[command(name = "bert-distill", mut_args = defaults(glue::DEFAULTS))]
 struct Flags {
     /// A model that is fine-tuned for the task, named as --model is
     #[arg(long, value_name = "NAME", default_value = "base")]

@@ -1,6 +1,6 @@
 //! `bert-distill` as users run it.
 
-use burnmark_core::testing::{Finished, assert_parity, workload};
+use burnmark_core::testing::{Finished, assert_parity, workload, write_under};
 use std::{fs, path::Path};
 use tempfile::TempDir;
 
@@ -45,11 +45,7 @@ fn all_losses_together_match_pytorch_on_wgpu() {
 /// A `teacher` that has learned the task in `true/`. In `false/`, every training label is wrong.
 fn project() -> TempDir {
     let project = tempfile::tempdir().unwrap();
-    let write = |name: &str, text: String| {
-        let path = project.path().join(name);
-        fs::create_dir_all(path.parent().unwrap()).unwrap();
-        fs::write(path, text).unwrap();
-    };
+    let write = |name: &str, text: String| write_under(project.path(), name, text);
     write(
         "words/vocab.txt",
         "[PAD] [UNK] [CLS] [SEP] well no yes".replace(' ', "\n"),

@@ -10,18 +10,9 @@ use clap::Parser;
 use serde::Serialize;
 use std::process::ExitCode;
 
-const DEFAULTS: &[(&str, &str)] = &[
-    ("model", "tiny"),
-    ("seq_length", "128"),
-    ("batch_size", "32"),
-    ("epochs", "3"),
-    ("learning_rate", "1e-4"),
-    ("lr_warmup", "0.1"),
-];
-
 /// Fine-tunes, scores and times BERT on a GLUE task, or on your own table of texts and labels
 #[derive(Parser, Serialize)]
-#[command(name = "bert-glue", mut_args = defaults(DEFAULTS))]
+#[command(name = "bert-glue", mut_args = defaults(glue::DEFAULTS))]
 struct Flags {
     #[command(flatten)]
     #[serde(flatten)]

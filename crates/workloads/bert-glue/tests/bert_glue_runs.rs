@@ -2,7 +2,7 @@
 
 use burnmark_core::{
     record::Evaluation,
-    testing::{Finished, put_nan_in_best, python, real_data, succeed, workload},
+    testing::{Finished, put_nan_in_best, python, real_data, succeed, workload, write_under},
 };
 use serde_json::{Value, json};
 use std::{fs, path::Path};
@@ -23,11 +23,7 @@ fn metric(evaluation: &Evaluation, name: &str) -> f64 {
 /// A tokenizer in `words/`, and in `MNLI/` a task whose second sentence gives the class away.
 fn project() -> TempDir {
     let project = tempfile::tempdir().unwrap();
-    let write = |name: &str, text: String| {
-        let path = project.path().join(name);
-        fs::create_dir_all(path.parent().unwrap()).unwrap();
-        fs::write(path, text).unwrap();
-    };
+    let write = |name: &str, text: String| write_under(project.path(), name, text);
     write(
         "words/vocab.txt",
         "[PAD] [UNK] [CLS] [SEP] [MASK] well no yes maybe".replace(' ', "\n"),

@@ -2,7 +2,9 @@
 
 use burnmark_core::{
     record::Evaluation,
-    testing::{Finished, assert_parity, last_weights, python, real_data, succeed, workload},
+    testing::{
+        Finished, assert_parity, last_weights, python, real_data, succeed, workload, write_under,
+    },
 };
 use std::{fs, path::Path, process::Command};
 use tempfile::TempDir;
@@ -28,11 +30,7 @@ fn metric(evaluation: &Evaluation, name: &str) -> f64 {
 /// A tokenizer in `words/`, and in `text/` documents that each repeat one word.
 fn project() -> TempDir {
     let project = tempfile::tempdir().unwrap();
-    let write = |name: &str, text: String| {
-        let path = project.path().join(name);
-        fs::create_dir_all(path.parent().unwrap()).unwrap();
-        fs::write(path, text).unwrap();
-    };
+    let write = |name: &str, text: String| write_under(project.path(), name, text);
     // Synthetic text, on which the other programs try a model, needs more words than this corpus.
     let spare = ('a'..='h').flat_map(|one| ('a'..='h').map(move |two| format!(" word{one}{two}")));
     let vocabulary = format!(

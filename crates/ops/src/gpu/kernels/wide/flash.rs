@@ -15,6 +15,7 @@ use std::f32::consts::{LN_2, LOG2_E};
 const QUERY: usize = 0;
 const KEY: usize = 1;
 const VALUE: usize = 2;
+const PARTS: usize = 3;
 
 #[derive(CubeLaunch, CubeType)]
 pub struct Batch {
@@ -65,6 +66,45 @@ impl Batch {
             pitch,
             count: self.length - first,
         }
+    }
+
+    fn load_own<F: Float, N: Size>(
+        &self,
+        source: &[Vector<F, N>],
+        part: usize,
+        parts: usize,
+        tile: &mut Tile<F>,
+    ) {
+        let rows = self.rows::<N>(self.first(), part, parts);
+        load::<F, N>(
+            source,
+            rows,
+            tile,
+            comptime!(self.form.own),
+            comptime!(self.form),
+        );
+    }
+
+    fn load_others<F: Float, N: Size>(
+        &self,
+        source: &[Vector<F, N>],
+        first: usize,
+        part: usize,
+        parts: usize,
+        tile: &mut Tile<F>,
+    ) {
+        let rows = self.rows::<N>(first, part, parts);
+        load::<F, N>(
+            source,
+            rows,
+            tile,
+            comptime!(self.form.others),
+            comptime!(self.form),
+        );
+    }
+
+    fn load_biases(&self, key_bias: &[f32], first: usize, biases: &mut Tile<f32>) {
+        self.load_figures(key_bias, self.first_token(), first, biases, LOG2_E, LOWEST);
     }
 
     fn scale(&self) -> f32 {
@@ -153,13 +193,7 @@ pub fn flash<F: Float, N: Size>(
     let mut keys = new_tile::<F>(others, form);
     let mut values = new_tile::<F>(others, form);
     let mut biases = new_figures(form);
-    load::<F, N>(
-        packed,
-        batch.rows::<N>(batch.first(), QUERY, 3usize),
-        &mut queries,
-        own,
-        form,
-    );
+    batch.load_own::<F, N>(packed, QUERY, PARTS, &mut queries);
 
     let mut context = zeros(comptime!(form.depth()));
     let mut tops = Array::<f32>::new(2usize);
@@ -167,28 +201,9 @@ pub fn flash<F: Float, N: Size>(
     tops[0] = f32::new(LOWEST);
     tops[1] = f32::new(LOWEST);
     for first in range_stepped(0usize, batch.length, others) {
-        load::<F, N>(
-            packed,
-            batch.rows::<N>(first, KEY, 3usize),
-            &mut keys,
-            others,
-            form,
-        );
-        load::<F, N>(
-            packed,
-            batch.rows::<N>(first, VALUE, 3usize),
-            &mut values,
-            others,
-            form,
-        );
-        batch.load_figures(
-            key_bias,
-            batch.first_token(),
-            first,
-            &mut biases,
-            LOG2_E,
-            LOWEST,
-        );
+        batch.load_others::<F, N>(packed, first, KEY, PARTS, &mut keys);
+        batch.load_others::<F, N>(packed, first, VALUE, PARTS, &mut values);
+        batch.load_biases(key_bias, first, &mut biases);
         sync_cube();
         let mut weights = dots::<F>(&queries, &keys, form);
         #[unroll]
@@ -264,20 +279,8 @@ pub fn flash_to_queries<F: Float, N: Size>(
     let mut keys = new_tile::<F>(others, form);
     let mut values = new_tile::<F>(others, form);
     let mut biases = new_figures(form);
-    load::<F, N>(
-        packed,
-        batch.rows::<N>(batch.first(), QUERY, 3usize),
-        &mut queries,
-        own,
-        form,
-    );
-    load::<F, N>(
-        incoming,
-        batch.rows::<N>(batch.first(), 0usize, 1usize),
-        &mut gradients,
-        own,
-        form,
-    );
+    batch.load_own::<F, N>(packed, QUERY, PARTS, &mut queries);
+    batch.load_own::<F, N>(incoming, 0usize, 1usize, &mut gradients);
 
     let mut own_logs = Array::<f32>::new(2usize);
     let mut own_means = Array::<f32>::new(2usize);
@@ -304,28 +307,9 @@ pub fn flash_to_queries<F: Float, N: Size>(
 
     let mut to_queries = zeros(comptime!(form.depth()));
     for first in range_stepped(0usize, batch.length, others) {
-        load::<F, N>(
-            packed,
-            batch.rows::<N>(first, KEY, 3usize),
-            &mut keys,
-            others,
-            form,
-        );
-        load::<F, N>(
-            packed,
-            batch.rows::<N>(first, VALUE, 3usize),
-            &mut values,
-            others,
-            form,
-        );
-        batch.load_figures(
-            key_bias,
-            batch.first_token(),
-            first,
-            &mut biases,
-            LOG2_E,
-            LOWEST,
-        );
+        batch.load_others::<F, N>(packed, first, KEY, PARTS, &mut keys);
+        batch.load_others::<F, N>(packed, first, VALUE, PARTS, &mut values);
+        batch.load_biases(key_bias, first, &mut biases);
         sync_cube();
         let products = dots::<F>(&queries, &keys, form);
         let mut slopes = dots::<F>(&gradients, &values, form);
@@ -346,7 +330,7 @@ pub fn flash_to_queries<F: Float, N: Size>(
     for at in 0..comptime!(form.depth() / 4) {
         to_queries[at] *= Pair::<f32>::new(batch.scale());
     }
-    let rows = batch.rows::<N>(batch.first(), QUERY, 3usize);
+    let rows = batch.rows::<N>(batch.first(), QUERY, PARTS);
     store::<F, N>(&to_queries, &mut queries, outgoing, rows, form);
 }
 
@@ -375,20 +359,8 @@ pub fn flash_to_keys<F: Float, N: Size>(
     let mut gradients = new_tile::<F>(others, form);
     let mut their_logs = new_figures(form);
     let mut their_means = new_figures(form);
-    load::<F, N>(
-        packed,
-        batch.rows::<N>(batch.first(), KEY, 3usize),
-        &mut keys,
-        own,
-        form,
-    );
-    load::<F, N>(
-        packed,
-        batch.rows::<N>(batch.first(), VALUE, 3usize),
-        &mut values,
-        own,
-        form,
-    );
+    batch.load_own::<F, N>(packed, KEY, PARTS, &mut keys);
+    batch.load_own::<F, N>(packed, VALUE, PARTS, &mut values);
     let mut biases = Array::<f32>::new(2usize);
     #[unroll]
     for half in 0..2usize {
@@ -399,20 +371,8 @@ pub fn flash_to_keys<F: Float, N: Size>(
     let mut to_values = zeros(comptime!(form.depth()));
     let first_row = batch.head() * batch.length;
     for first in range_stepped(0usize, batch.length, others) {
-        load::<F, N>(
-            packed,
-            batch.rows::<N>(first, QUERY, 3usize),
-            &mut queries,
-            others,
-            form,
-        );
-        load::<F, N>(
-            incoming,
-            batch.rows::<N>(first, 0usize, 1usize),
-            &mut gradients,
-            others,
-            form,
-        );
+        batch.load_others::<F, N>(packed, first, QUERY, PARTS, &mut queries);
+        batch.load_others::<F, N>(incoming, first, 0usize, 1usize, &mut gradients);
         // A query past the end gives every key the probability 0.
         batch.load_figures(
             logs,
@@ -449,9 +409,9 @@ pub fn flash_to_keys<F: Float, N: Size>(
         &to_keys,
         &mut keys,
         outgoing,
-        batch.rows::<N>(batch.first(), KEY, 3usize),
+        batch.rows::<N>(batch.first(), KEY, PARTS),
         form,
     );
-    let rows = batch.rows::<N>(batch.first(), VALUE, 3usize);
+    let rows = batch.rows::<N>(batch.first(), VALUE, PARTS);
     store::<F, N>(&to_values, &mut values, outgoing, rows, form);
 }
