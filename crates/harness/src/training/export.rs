@@ -6,7 +6,7 @@ use super::{
     compression::Compression,
     learner::Learner,
     parts::Parts,
-    perturbation::perturbed_model,
+    perturbation::noisy_model,
     plan::Plan,
     setup::Training,
     traits::work_of,
@@ -38,7 +38,7 @@ pub(super) fn write<M: Module, B: HostBatch>(
     let (objective, plan) = (parts.objective, training.plan(parts, run)?);
     let parity_updates = training.flags.export_updates;
     let model = match parity_updates {
-        Some(_) => perturbed_model(objective, &Device::flex(), 0)?,
+        Some(_) => noisy_model(objective, &Device::flex())?,
         None => training.starting_model(objective, &Device::flex(), run)?,
     };
     run.export_arrays("weights", &parameters::weights(&model)?)?;
@@ -122,8 +122,8 @@ fn results<M: Module, B: HostBatch>(
     run: &Run,
 ) -> Result<Arrays> {
     let (objective, ops) = (parts.objective, run.ops());
-    let trainable = || perturbed_model(objective, &ops.device().clone().autodiff(), 0);
-    let model = perturbed_model(objective, ops.device(), 0)?;
+    let trainable = || noisy_model(objective, &ops.device().clone().autodiff());
+    let model = noisy_model(objective, ops.device())?;
     let first = plan.endless(parts.source)(&model).expect("it is endless")?;
     let outputs = answers::outputs(objective, &model, &first[0], ops)?;
     drop(model);

@@ -13,14 +13,33 @@ use rand::RngExt;
 /// Those of BERT-base are just above it.
 const LEAST_GAIN: f64 = 0.5;
 
-/// The workload's model with stronger matrices, and with noise in its biases and scales, whose
-/// zeros and ones would make other gradients zero.
+/// The check's model: [`noisy_model`] with stronger matrices.
 pub(super) fn perturbed_model<M: Module, B: HostBatch>(
     objective: AnyObjective<M, B>,
     device: &Device,
     draw: u64,
 ) -> Result<M> {
+    perturb(objective, device, draw, 2)
+}
+
+/// The workload's model with noise in its biases and scales, whose zeros and ones would make other
+/// gradients zero. Its matrices stay weak: after a few Adam updates, strong ones would magnify the
+/// approximate GELU gradient of Burn's GPU backends past a twin's tolerance.
+pub(super) fn noisy_model<M: Module, B: HostBatch>(
+    objective: AnyObjective<M, B>,
+    device: &Device,
+) -> Result<M> {
+    perturb(objective, device, 0, 1)
+}
+
+fn perturb<M: Module, B: HostBatch>(
+    objective: AnyObjective<M, B>,
+    device: &Device,
+    draw: u64,
+    most_dimensions: usize,
+) -> Result<M> {
     let mut perturbation = Perturbation {
+        most_dimensions,
         seed: Seed::new(draw),
         norm_bias: objective.checked_norm_bias(),
         fresh_norm: None,
@@ -31,6 +50,7 @@ pub(super) fn perturbed_model<M: Module, B: HostBatch>(
 }
 
 struct Perturbation {
+    most_dimensions: usize,
     seed: Seed,
     norm_bias: f32,
     /// The module whose scale, all ones, came last.
@@ -40,7 +60,7 @@ struct Perturbation {
 
 impl Replace for Perturbation {
     fn replace<const D: usize>(&mut self, name: String, tensor: Tensor<D>) -> Tensor<D> {
-        if D > 2 {
+        if D > self.most_dimensions {
             return tensor;
         }
         let values = parameters::read(tensor.clone());

@@ -84,9 +84,13 @@ impl Recipe {
             loss = loss - (shares * log_softmax(own.clone() / self.temperature, 1)).mean() * soft;
         }
         if hard > 0.0 {
-            loss = loss + hard_loss(own) * hard;
+            return loss + hard_loss(own) * hard;
         }
-        loss
+        match soft > 0.0 {
+            true => loss,
+            // Gradients of zero, so that weight decay still reaches what only the logits use.
+            false => loss + own.mean() * 0.0,
+        }
     }
 }
 

@@ -4,7 +4,10 @@
 pub(crate) mod contests;
 mod tuned;
 
-use crate::Ops;
+use crate::{
+    Ops,
+    parameters::{self, Replace},
+};
 #[cfg(feature = "gpu")]
 use crate::{
     arms::Arm,
@@ -59,15 +62,17 @@ impl BatchNorm {
         ]);
     }
 
-    pub(crate) fn set_running(&self, mean_and_variance: [Tensor<1>; 2]) {
-        for (state, value) in [&self.running_mean, &self.running_var]
-            .into_iter()
-            .zip(mean_and_variance)
-        {
-            state.update(value.autodiff());
-            // An update stays pending, hidden from checkpoints, until it is asked for.
-            state.value_sync();
+    /// Not by Burn's `update`, which launches a division by the number of threads that gave one.
+    pub(crate) fn set_running(&self, [mean, variance]: [Tensor<1>; 2]) {
+        struct By(Tensor<1>);
+        impl Replace for By {
+            fn replace<const D: usize>(&mut self, _name: String, _old: Tensor<D>) -> Tensor<D> {
+                self.0.clone().unsqueeze()
+            }
         }
+        // A state's clones share its value.
+        parameters::replace(self.running_mean.clone(), &mut By(mean));
+        parameters::replace(self.running_var.clone(), &mut By(variance));
     }
 }
 

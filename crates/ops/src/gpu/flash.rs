@@ -33,15 +33,15 @@ pub fn obstacle(client: &Client, dtype: DType, head_width: usize) -> Option<Stri
             "it takes heads of an even width up to {WIDEST_HEAD}, not {head_width}"
         ));
     }
-    let form = form(client, dtype, head_width, 1);
+    let needed = shared_bytes(form(client, dtype, head_width, 1), dtype);
+    let most = client.properties().hardware.max_shared_memory_size;
+    (needed > most).then(|| format!("it needs {needed} bytes of shared memory, of {most}"))
+}
+
+fn shared_bytes(form: Form, dtype: DType) -> usize {
     let tiles = 2 * (form.own + form.others) * form.pitch() * 2 * dtype.size();
     // What the portable products and sums exchange, and the figures of the other rows.
-    let rest = 8 * form.own * (form.others + 2) + 4 * UNITS + 8 * form.others;
-    let (needed, most) = (
-        tiles + rest,
-        client.properties().hardware.max_shared_memory_size,
-    );
-    (needed > most).then(|| format!("it needs {needed} bytes of shared memory, of {most}"))
+    tiles + 8 * form.own * (form.others + 2) + 4 * UNITS + 8 * form.others
 }
 
 /// For a kernel that keeps `sums` results as wide as a head.
@@ -57,17 +57,22 @@ fn form(client: &Client, dtype: DType, head_width: usize, sums: usize) -> Form {
     };
     // Only NVIDIA's have both, and the kernels rely on their layout.
     let has_tensor_cores = units.mma.contains(&product) && units.ldmatrix.contains(&factor);
-    let (own, others) = match has_tensor_cores {
-        true if sums * head_width <= 64 => (64, 64),
-        true => (64, 32),
-        false => (32, 16),
+    let others = match has_tensor_cores {
+        true if sums * head_width <= 64 => 64,
+        true => 32,
+        false => 16,
     };
-    Form {
+    let form = Form {
         head_width,
-        own,
+        own: 64,
         others,
         plane: plane(client),
         has_tensor_cores,
+    };
+    let most = client.properties().hardware.max_shared_memory_size;
+    match has_tensor_cores || shared_bytes(form, dtype) <= most {
+        true => form,
+        false => Form { own: 32, ..form },
     }
 }
 

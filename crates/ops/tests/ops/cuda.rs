@@ -206,13 +206,16 @@ fn lowered(name: &str, kernel: KernelDefinition, architectures: &[&'static str])
     let source = CppCompiler::<Cuda>::default().compile(kernel, &generation);
     let source = (source.unwrap_or_else(|cause| panic!("{name}: {cause}"))).to_string();
     let lower = |architecture: &&'static str| {
-        let ptx = compile(name, &source, architecture);
-        if let Some(folder) = std::env::var_os("BURNMARK_KERNEL_DUMP") {
-            let number = DUMPED.fetch_add(1, Relaxed);
-            let path = Path::new(&folder).join(format!("{name}-{number}-{architecture}"));
-            std::fs::write(path.with_extension("cu"), &source).unwrap();
-            std::fs::write(path.with_extension("ptx"), &ptx).unwrap();
-        }
+        let file = format!("{name}-{}-{architecture}", DUMPED.fetch_add(1, Relaxed));
+        let dump = |extension: &str, text: &str| {
+            if let Some(folder) = std::env::var_os("BURNMARK_KERNEL_DUMP") {
+                let path = Path::new(&folder).join(&file).with_extension(extension);
+                std::fs::write(path, text).unwrap();
+            }
+        };
+        dump("cu", &source);
+        let ptx = compile(&file, &source, architecture);
+        dump("ptx", &ptx);
         assert!(
             ["st.global", "atom."].iter().any(|it| ptx.contains(it)),
             "{name} stores nothing"
@@ -248,7 +251,9 @@ fn wide_kernels_move_16_bytes_at_once_and_do_not_spill() {
             let missing = kernel.wanted.iter().filter(|it| !ptx.contains(*it));
             faults.extend(missing.map(|it| format!("{name} has no {it}")));
             let mut loads = ptx.lines().filter(|line| line.contains("ld.global"));
-            let is_narrow = |line: &str| ["u16", "b16"].iter().any(|it| line.contains(it));
+            let is_narrow = |line: &str| {
+                !line.contains(".v4.") && ["u16", "b16"].iter().any(|it| line.contains(it))
+            };
             if kernel.wanted.contains(&wide::LOAD) && loads.any(is_narrow) {
                 faults.push(format!("{name} loads halves one by one"));
             }

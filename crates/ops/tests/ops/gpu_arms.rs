@@ -98,6 +98,7 @@ fn reducing_attention_with_dropout_and_padding() {
         ("flash", 37, 3, 6),
         ("flash", 64, 2, 20),
         ("flash", 1, 2, 20),
+        ("flash", 70, 1, 64),
         ("ours", 37, 3, 4),
         ("ours", 40, 3, 4),
         ("stock", 37, 3, 4),

@@ -121,9 +121,10 @@ fn models_that_do_not_fit_are_refused_before_training() {
     for file in ["config.json", "model.safetensors"] {
         fs::copy(path("teacher").join(file), path("cased").join(file)).unwrap();
     }
+    let filling = String::from_iter((7..30_522).map(|word| format!(" word{word}")));
     fs::write(
         path("cased/vocab.txt"),
-        "[PAD] [UNK] [CLS] [SEP] Well No Yes".replace(' ', "\n"),
+        format!("[PAD] [UNK] [CLS] [SEP] Well No Yes{filling}").replace(' ', "\n"),
     )
     .unwrap();
 

@@ -146,7 +146,7 @@ fn weights_with_nan_and_half_a_vocabulary_get_no_score() {
     let run = |flags: &str| run_in(project.path(), &format!("--data MNLI {flags}"));
     run("--tokenizer words --updates 1 --no-check --checkpoint-dir saved").ok();
     let saved = project.path().join("saved");
-    put_nan_in_best(&saved, "classifier.bias");
+    put_nan_in_best(&saved, "head.bias");
     let scored = run("--mode eval --checkpoint-dir saved");
     scored.assert_refused(1, &["not finite"]);
     assert_eq!(scored.record().best, None);
@@ -187,12 +187,13 @@ fn the_memory_guard_is_below_what_a_sequence_takes_and_within_half_of_it() {
         let run = |batch: u32| {
             let flags = format!(
                 "--implementation {implementation} --batch-size {batch} --seq-length 512 \
-                 --max-examples 16 --updates 1 --pad fixed --no-check"
+                 --max-examples 32 --updates 1 --pad fixed --no-check"
             );
             run_in(Path::new("."), &flags)
         };
         let peak = |batch| run(batch).ok().memory.peak_host_bytes.unwrap() as f64;
-        let taken = (peak(16) - peak(4)) / 12.0;
+        // At smaller batches the peak is the optimizer's.
+        let taken = (peak(32) - peak(16)) / 16.0;
         let refusal = run(1 << 20).stderr();
         let needed = refusal.split("at least ").nth(1).unwrap();
         let gibibytes = needed.split_once(" GiB").unwrap().0.replace(',', "");

@@ -166,7 +166,7 @@ fn ratings(flags: &Flags, training: &Training, run: &mut Run) -> Result<Ratings>
             run.require_host_memory(
                 f64::max(16.0 * users as f64 * per_user as f64, 8.0 * samples)
                     + 12.0 * samples.min(training.global_batch_size as f64),
-                "lower --users or --accumulate",
+                "lower --users, --negative-samples or --accumulate",
             )?;
             Ratings::synthetic(users, items, per_user, run.seed().named("ratings"))
         }

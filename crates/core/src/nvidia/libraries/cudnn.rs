@@ -437,12 +437,29 @@ mod tests {
         super::{Library, real},
         *,
     };
+    use crate::testing::{repository, succeed};
+
+    /// This machine's driver, or else one that has no device.
+    fn load_a_driver() -> libloading::Library {
+        // SAFETY: loading either one runs nothing that touches this program's state.
+        let load = |name: &Path| unsafe { libloading::Library::new(name) };
+        load(Path::new("libcuda.so.1")).unwrap_or_else(|_| {
+            let folder = tempfile::tempdir().unwrap();
+            let driver = folder.path().join("libcuda.so.1");
+            let mut compile = std::process::Command::new("cc");
+            compile.args(["-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-o"]);
+            let source = repository().join("crates/core/tests/idle_driver.c");
+            succeed(compile.args([&driver, &source]));
+            load(&driver).unwrap()
+        })
+    }
 
     #[test]
     fn the_real_library_has_each_function_and_accepts_each_pass() {
         let Some(path) = real(Library::Cudnn) else {
             return;
         };
+        let _driver = load_a_driver();
         let library = Cudnn {
             functions: Functions::load(&path).unwrap(),
             handle: null_mut(),

@@ -143,7 +143,7 @@ pub fn kernels() -> Vec<Kernel> {
         (bf16, 64, 64, [64, 32], &tensor_cores[..]),
         (f16, 32, 64, [64, 64], &tensor_cores[..]),
         (bf16, 128, 64, [32, 32], &tensor_cores[..]),
-        (f32, 64, 32, [16, 16], &tensor_cores[..2]),
+        (f32, 64, 64, [16, 16], &tensor_cores[..2]),
     ] {
         let (has_tensor_cores, vector) = (element != f32, 16 / element.size());
         let batch = |others| flash::BatchCompilationArg {

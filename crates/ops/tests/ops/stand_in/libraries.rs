@@ -115,9 +115,10 @@ fn convolutions_in_all_three_passes() {
             [if channels == 3 { 3 } else { 8 }, 8, kernel, stride]
         });
         let plain = alike.map(|[channels, filters, ..]| [channels, filters, 1, 1]);
+        // With fewer images no pooled window is all zero, and the first bias has no gradient.
         for (arm, images, layers) in [
-            ("cudnn", [2, 13, 14, 3], alike),
-            ("cublaslt", [2, 5, 4, 3], plain),
+            ("cudnn", [6, 13, 14, 3], alike),
+            ("cublaslt", [8, 5, 4, 3], plain),
         ] {
             let (ops, before) = (tuned(Precision::F32).forcing("conv", arm), searches());
             assert_network_agrees(&ops, Network { images, layers }, 1e-4);

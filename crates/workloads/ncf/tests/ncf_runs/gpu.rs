@@ -2,7 +2,7 @@
 
 use crate::{SMALL_MODEL, SmallSet, ncf, run};
 use burnmark_core::testing::{Finished, succeed};
-use std::{fs, path::Path};
+use std::{collections::BTreeSet, fs};
 
 #[test]
 fn a_step_counts_its_batch_and_the_launches_of_its_profile() {
@@ -36,37 +36,32 @@ fn a_training_step_of_the_published_layers_keeps_to_its_launches() {
     assert!(launches <= 45, "{launches}");
 }
 
-fn files_under(folder: &Path) -> usize {
-    let entries = fs::read_dir(folder).unwrap().map(|it| it.unwrap().path());
-    entries
-        .map(|it| if it.is_dir() { files_under(&it) } else { 1 })
-        .sum()
-}
-
 #[test]
-fn compiling_ahead_leaves_a_cache_and_no_run() {
+fn compiling_ahead_covers_a_run_s_kernels_and_leaves_no_record() {
     let folder = tempfile::tempdir().unwrap();
-    let cache = folder.path().join("cache");
-    let command = |flags: &str| {
+    let command = |log: &str, flags: &str| {
         let mut command = ncf(&format!(
             "--backend wgpu {SMALL_MODEL} --mode infer --steps 1 {flags}"
         ));
         command
             .current_dir(folder.path())
-            .env("BURNMARK_KERNEL_CACHE", &cache);
+            .env("BURNMARK_KERNEL_CACHE", folder.path().join("cache"))
+            .env("CUBECL_DEBUG_LOG", folder.path().join(log));
         command
     };
-    assert_eq!(succeed(&mut command("--compile-only")), "");
+    // By CubeCL's log, since lavapipe stores a shader only once it has run.
+    let kernels_in = |log: &str| {
+        let log = fs::read_to_string(folder.path().join(log)).unwrap();
+        let names = log.lines().filter(|line| line.starts_with("name: "));
+        BTreeSet::from_iter(names.map(str::to_owned))
+    };
+    assert_eq!(succeed(&mut command("ahead.log", "--compile-only")), "");
     assert!(!folder.path().join("runs").exists());
-    let compiled = files_under(&cache.join("drivers"));
 
-    let record = Finished::run(&mut command("")).checked();
+    let record = Finished::run(&mut command("run.log", "")).checked();
     assert_eq!(record.environment.kernel_cache.as_deref(), Some("warm"));
-    // Only Mesa's shader cache is known to be a file for each kernel.
-    if record.device.unwrap().software {
-        assert!(compiled > 0);
-        assert_eq!(files_under(&cache.join("drivers")), compiled);
-    }
+    assert!(kernels_in("run.log").len() > 3);
+    assert_eq!(kernels_in("ahead.log"), kernels_in("run.log"));
 }
 
 #[test]
