@@ -86,6 +86,7 @@ impl<'a> Sentences<'a> {
             };
             self.open = Some((path, Reader::open(path, self.skip_bad)?));
             self.cutter = self.cutter.for_next_file();
+            self.cutter.is_json = (split_and_ending(path).1 == "jsonl").then_some(true);
         }
         let document = self.cutter.document;
         let text = self.cutter.ready.pop_front();

@@ -1,5 +1,5 @@
 //! The classes of a flat validation folder, from a file such as ImageNet's `LOC_val_solution.csv`
-//! or Tiny ImageNet's `val_annotations.txt`. A row has an image's name and then its class.
+//! or Tiny ImageNet's `val_annotations.txt`. A row has an image's name beside its class.
 
 use super::{classes::composed, entries::entries, folder::Classes, splits::kind_of};
 use crate::{
@@ -71,16 +71,25 @@ fn read(
 ) -> Result<HashMap<usize, String>> {
     let (mut row, mut labels) = (Row::default(), HashMap::new());
     let head = table.head(Separator::ALL.map(|separator| (separator, Quotes::Doubled)));
-    let Some(first) = head.iter().find(|row| row.len() > 1) else {
+    let place_of = |cell: &str| places.get(&file_name(Path::new(cell))).copied();
+    let mut rows = head.iter().filter(|row| row.len() > 1);
+    let with_image = |row| Some((row, Row::iter(row).position(|it| place_of(it).is_some())?));
+    // The first rows may all be about images that are not here.
+    let found = rows.clone().find_map(with_image);
+    let Some((first, images)) = found.or(rows.next().map(|row| (row, 0))) else {
         return Ok(labels);
+    };
+    let classes = match images + 1 < first.len() {
+        true => images + 1,
+        false => images - 1,
     };
     table.begin(first, false);
     while table.read(&mut row)? {
-        let Some(&place) = places.get(&file_name(Path::new(row.get(0)))) else {
+        let Some(place) = place_of(row.get(images)) else {
             continue;
         };
         // ImageNet's class is followed by the corners of a box.
-        let cell = composed(row.get(1).into());
+        let cell = composed(row.get(classes).into());
         let words = Vec::from_iter(cell.split(' '));
         let has_box = words.get(4).is_some_and(|it| table::number(it).is_some());
         let class = if has_box { words[0] } else { &cell };
@@ -92,7 +101,8 @@ fn read(
             .insert(place, class.to_owned())
             .is_some_and(|before| before != class)
         {
-            let cause = format!("{} is given a second class; keep one", quoted(row.get(0)));
+            let image = quoted(row.get(images));
+            let cause = format!("{image} is given a second class; keep one");
             return Err(table.error(row.number, cause));
         }
     }

@@ -67,12 +67,13 @@ impl Tokenizer {
             return Err(error);
         };
         let settings = Settings::read(source, Kind::Vocabulary)?;
-        // A token's id is its line, so blank lines count.
+        // A token's id is its line, so blank lines count, except at the end.
         let mut lines = Lines::open(&path, FILE_LIMIT)?;
         let mut tokens = Vec::new();
         while let Some(line) = lines.next_line_or_blank()? {
             tokens.push(line.text.trim_end().to_owned());
         }
+        while tokens.pop_if(|last| last.is_empty()).is_some() {}
         Self::from_tokens(tokens, &settings).map_err(|cause| Error::input(&path, cause))
     }
 

@@ -100,6 +100,11 @@ fn a_flat_validation_folder_takes_its_classes_from_its_file() {
             "ImageId,PredictionString\na,dog 1 2 3 4 dog 5 6 7 8\nb,cat 1 2 3 4\n",
         ),
         (
+            "val",
+            "LOC_val_solution.csv",
+            "Exported from our lab,\n\nclass,image\ndog,a\ncat,b\n",
+        ),
+        (
             "val/images",
             "val/val_annotations.txt",
             "a.JPEG\tdog\t0\t0\t9\t9\nb.JPEG\tcat\t0\t0\t9\t9\n",

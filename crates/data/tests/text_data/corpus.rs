@@ -200,4 +200,6 @@ fn extracted_articles_and_json_lines_read_as_their_documents() {
     assert_eq!(fingerprint(rows.collect()), fingerprint(wikitext.into()));
     let other = saved("a.jsonl", r#"{"body": "red"}"#);
     assert_refused(open(&other.1, recipe()), &["line 1", "no `text`"]);
+    let titled = saved("a.jsonl", "// exported\n{\"text\": \"red\"}\n");
+    assert_refused(open(&titled.1, recipe()), &["line 1", "JSON object"]);
 }

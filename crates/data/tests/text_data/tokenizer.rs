@@ -4,7 +4,7 @@ use serde_json::json;
 
 #[test]
 fn an_id_is_a_line_of_the_vocabulary_however_it_was_saved() {
-    let vocabulary = "\u{FEFF}[UNK]\r\n[CLS]\r\n\r\n[SEP]\r\ncafe\r\n##s\r\n中\r\n";
+    let vocabulary = "\u{FEFF}[UNK]\r\n[CLS]\r\n\r\n[SEP]\r\ncafe\r\n##s\r\n中\r\n\r\n  \r\n";
     let tokenizer = load_tokenizer(&[("vocab.txt", vocabulary)]).unwrap();
     assert_eq!(
         tokenizer.encode("Cafés中 [SEP] tea").unwrap(),

@@ -17,7 +17,7 @@ use burnmark_core::{
     record::Measurement,
     timing::{LossTerms, Meter, StepSample, Steps, Work},
 };
-use burnmark_ops::parameters;
+use burnmark_ops::{Implementation, parameters};
 use std::{collections::BTreeMap, iter};
 
 pub(super) struct Updates<'a, M: Module, B: HostBatch> {
@@ -137,10 +137,18 @@ impl<M: Module, B: HostBatch> Steps for Updates<'_, M, B> {
         let Some(sum) = self.losses.drain(..).reduce(|sum, loss| sum + loss) else {
             return Ok(None);
         };
-        // The loss does not depend on the update, so it is read behind it.
+        // The loss does not depend on the update. `tuned` reads it behind the update, and `stock`
+        // waits for that afterwards, as a user of Burn would.
+        let ops = &self.learner.ops;
+        let is_stock = ops.implementation() == Implementation::Stock;
         #[cfg(feature = "gpu")]
-        burnmark_ops::gpu::graph::launch_queued(self.learner.ops.device());
+        if !is_stock {
+            burnmark_ops::gpu::graph::launch_queued(ops.device());
+        }
         let loss = parameters::read(sum)?[0];
+        if is_stock {
+            parameters::sync(ops.device())?;
+        }
         Ok(Some(f64::from(loss) / steps))
     }
 

@@ -79,17 +79,18 @@ impl Recipe {
             1 => (0.0, self.soft + self.hard),
             _ => (self.soft, self.hard),
         };
+        // The logits' terms come first: that sets the order, and so the rounding, of gradients' sums.
         if soft > 0.0 {
             let shares = softmax(taught.detach() / self.temperature, 1);
-            loss = loss - (shares * log_softmax(own.clone() / self.temperature, 1)).mean() * soft;
+            loss = (shares * log_softmax(own.clone() / self.temperature, 1)).mean() * -soft + loss;
         }
         if hard > 0.0 {
-            return loss + hard_loss(own) * hard;
+            return hard_loss(own) * hard + loss;
         }
         match soft > 0.0 {
             true => loss,
             // Gradients of zero, so that weight decay still reaches what only the logits use.
-            false => loss + own.mean() * 0.0,
+            false => own.mean() * 0.0 + loss,
         }
     }
 }

@@ -154,7 +154,7 @@ fn weights_with_nan_and_half_a_vocabulary_get_no_score() {
     fs::remove_file(saved.join("tokenizer.json")).unwrap();
     let words = fs::read_to_string(project.path().join("words/vocab.txt")).unwrap();
     let cut_to = |tokens: usize, flags: &str| {
-        let more = String::from_iter((8..tokens).map(|word| format!("\nword{word}")));
+        let more = String::from_iter((9..tokens).map(|word| format!("\nword{word}")));
         fs::write(saved.join("vocab.txt"), words.clone() + &more).unwrap();
         run(&format!("--mode eval --no-check --model saved {flags}"))
     };
