@@ -46,6 +46,8 @@ class CompiledReplay(Replay):
         if run.backend == "mps":
             raise RunError("unavailable", f"{IMPLEMENTATION} runs on cpu and cuda; use --implementation pytorch")
         super().__init__(twin, run, dropout)
+        if any(isinstance(module, torch.nn.LSTM) for module in self.model.modules()):
+            raise RunError("unavailable", "torch.compile makes no whole graph of an LSTM; use --implementation pytorch")
         from torch._inductor.runtime.cache_dir_utils import cache_dir
 
         run.record["environment"]["kernel_cache"] = "warm" if os.listdir(cache_dir()) else "cold"

@@ -112,6 +112,10 @@ class Replay:
         self.phases.end(phase)
         marks.end_phase(phase)
 
+    def first_batch(self, step: int) -> Batch:
+        """For a step that is no forward pass, such as a search."""
+        return self._upload(step, 0)
+
     def _upload(self, step: int, index: int) -> Batch:
         host = self.steps[step % len(self.steps)][index]
         with marks.operator("upload"):

@@ -12,13 +12,13 @@ from replay import OUTPUT_FLOOR, Batch, Replay, Twin
 from timing import Steps, measure
 from torch_device import join_ranks
 
-__all__ = ["Batch", "Twin", "main"]
+__all__ = ["REPLAYS", "Batch", "Twin", "benchmark", "hold_to_twin", "main"]
 
 REPLAYS: dict[str, type[Replay]] = {"pytorch": Replay, compiling.IMPLEMENTATION: compiling.CompiledReplay}
 
 
 @compiling.needing_tools()
-def _benchmark(twin: Twin, run: Run) -> None:
+def benchmark(twin: Twin, run: Run) -> None:
     mode = run.settings["mode"]
     require_known("mode", mode, ("train", "infer"))
     trains, replay = mode == "train", REPLAYS[run.implementation](twin, run, dropout=True)
@@ -51,9 +51,9 @@ def _benchmark(twin: Twin, run: Run) -> None:
 
 
 @compiling.needing_tools()
-def _parity(twin: Twin, run: Run) -> None:
+def hold_to_twin(twin: Twin, run: Run) -> None:
     parity.compare(twin, run, REPLAYS[run.implementation])
 
 
 def main(twin: Twin) -> NoReturn:
-    harness.main(lambda run: _benchmark(twin, run), tuple(REPLAYS), lambda run: _parity(twin, run))
+    harness.main(lambda run: benchmark(twin, run), tuple(REPLAYS), lambda run: hold_to_twin(twin, run))

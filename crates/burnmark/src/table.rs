@@ -1,5 +1,6 @@
 //! One table, written for a terminal, as Markdown or as CSV. What a cell holds stays text in each.
 
+use burnmark_core::files::inert;
 use comfy_table::{CellAlignment, presets};
 use serde::Serialize;
 
@@ -116,15 +117,4 @@ pub fn markdown(text: &str) -> String {
         }
     }
     escaped
-}
-
-/// Text that a spreadsheet does not take for a formula. Negative numbers stay numbers.
-fn inert(text: &str) -> String {
-    let is_formula = text.trim_start().starts_with(['=', '+', '-', '@'])
-        && !text.parse::<f64>().is_ok_and(f64::is_finite);
-    if is_formula || text.starts_with(['\t', '\r']) {
-        format!("'{text}")
-    } else {
-        text.to_owned()
-    }
 }

@@ -88,6 +88,33 @@ pub fn read_json<T: serde::de::DeserializeOwned>(path: &Path) -> Result<T> {
         .map_err(|cause| Error::input(path, format!("{cause}; correct it, or copy the file again")))
 }
 
+/// Text that a spreadsheet does not take for a formula. Negative numbers stay numbers.
+pub fn inert(text: &str) -> String {
+    let is_formula = text.trim_start().starts_with(['=', '+', '-', '@'])
+        && !text.parse::<f64>().is_ok_and(f64::is_finite);
+    if is_formula || text.starts_with(['\t', '\r']) {
+        format!("'{text}")
+    } else {
+        text.to_owned()
+    }
+}
+
+/// Writes a CSV file as [`write_atomically`] does. Its cells are made [`inert`].
+pub fn write_csv<Row: IntoIterator<Item: AsRef<str>>>(
+    path: &Path,
+    header: &[&str],
+    rows: impl IntoIterator<Item = Row>,
+) -> Result<()> {
+    write_atomically_with(path, |file| {
+        let mut table = csv::Writer::from_writer(file);
+        table.write_record(header.iter().map(|name| inert(name)))?;
+        for row in rows {
+            table.write_record(row.into_iter().map(|cell| inert(cell.as_ref())))?;
+        }
+        table.flush()
+    })
+}
+
 /// Creates a folder and its parents.
 pub fn create_folder(path: &Path) -> Result<()> {
     fs::create_dir_all(path).map_err(|cause| Error::output(path, cause))

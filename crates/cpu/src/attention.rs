@@ -31,9 +31,26 @@ pub struct Attention<'a> {
     pub dropout: Option<Mask>,
 }
 
+/// Which keys a query sees.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sight {
+    All,
+    /// Those up to its own position, as in a decoder.
+    Causal,
+}
+
 impl Attention<'_> {
     pub fn forward(&self) -> Vec<f32> {
-        let [output] = self.for_each_block(|block, [scores, _], [output]| {
+        self.forward_with(Sight::All)
+    }
+
+    /// The gradients of the query, the key and the value, given the output's.
+    pub fn backward(&self, gradient: &[f32]) -> [Vec<f32>; 3] {
+        self.backward_with(Sight::All, gradient)
+    }
+
+    pub fn forward_with(&self, sight: Sight) -> Vec<f32> {
+        let [output] = self.for_each_block(sight, |block, [scores, _], [output]| {
             block.probabilities(scores);
             block.drop_out(0, scores);
             let context = Product::new(block.scores(scores), block.all_rows(self.value));
@@ -42,10 +59,9 @@ impl Attention<'_> {
         output
     }
 
-    /// The gradients of the query, the key and the value, given the output's.
-    pub fn backward(&self, gradient: &[f32]) -> [Vec<f32>; 3] {
+    pub fn backward_with(&self, sight: Sight, gradient: &[f32]) -> [Vec<f32>; 3] {
         assert_eq!(gradient.len(), self.query.len());
-        self.for_each_block(|block, [weights, slopes], [query, key, value]| {
+        self.for_each_block(sight, |block, [weights, slopes], [query, key, value]| {
             let gradient = block.own_rows(gradient);
             block.probabilities(weights);
             Product::new(gradient, block.all_rows(self.value).t())
@@ -76,6 +92,7 @@ impl Attention<'_> {
     /// write to each output through one of the block's two methods for that.
     fn for_each_block<const N: usize>(
         &self,
+        sight: Sight,
         fill: impl Fn(&Block, [&mut [f32]; 2], [Shared; N]) + Sync,
     ) -> [Vec<f32>; N] {
         let size = self.key_bias.len() * self.width();
@@ -94,6 +111,7 @@ impl Attention<'_> {
                 for first in (0..self.length).step_by(most_queries) {
                     let block = Block {
                         of: self,
+                        sight,
                         sequence: task / self.heads,
                         head: task % self.heads,
                         queries: first..self.length.min(first + most_queries),
@@ -114,6 +132,7 @@ impl Attention<'_> {
 /// Some queries of one head of one sequence.
 struct Block<'a> {
     of: &'a Attention<'a>,
+    sight: Sight,
     sequence: usize,
     head: usize,
     queries: Range<usize>,
@@ -163,6 +182,11 @@ impl Block<'_> {
             .bias(&self.of.key_bias[self.sequence * length..][..length])
             .serial()
             .write(scores, length);
+        if self.sight == Sight::Causal {
+            for (query, row) in self.queries.clone().zip(scores.chunks_exact_mut(length)) {
+                row[query + 1..].fill(f32::MIN);
+            }
+        }
         simd::dispatch(Softmax { scores, length });
     }
 

@@ -1,18 +1,23 @@
 //! Threaded vector kernels on plain slices.
 
+pub mod additive;
 pub mod attention;
 pub mod conv;
 pub mod cross_entropy;
+pub mod decoding;
 pub mod dropout;
 pub mod embedding;
 mod feed_forward;
+pub mod gates;
 pub mod gelu;
 pub mod gemm;
 pub mod layer_norm;
 pub mod linear;
+pub mod lstm;
 pub mod mandel;
 pub mod peak;
 mod pieces;
 mod row_math;
 pub mod simd;
+pub mod text_conv;
 pub mod update;

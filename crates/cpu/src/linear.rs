@@ -33,10 +33,19 @@ impl Linear {
         bias: Option<&[f32]>,
         activation: Activation,
     ) -> Vec<f32> {
-        let mut product = Product::new(
-            Matrix::new(input, self.rows, self.inputs),
-            Matrix::new(weight, self.outputs, self.inputs).t(),
-        );
+        let factor = Matrix::new(weight, self.outputs, self.inputs).t();
+        self.forward_by(input, factor, bias, activation)
+    }
+
+    /// [`Self::forward`], given the weight's transpose, which may be packed.
+    pub fn forward_by(
+        self,
+        input: &[f32],
+        factor: Matrix,
+        bias: Option<&[f32]>,
+        activation: Activation,
+    ) -> Vec<f32> {
+        let mut product = Product::new(Matrix::new(input, self.rows, self.inputs), factor);
         if let Some(bias) = bias {
             product = product.bias(bias);
         }

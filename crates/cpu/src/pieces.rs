@@ -24,3 +24,8 @@ pub(crate) fn filled(
     unsafe { values.set_len(length) };
     values
 }
+
+/// Zeros, written by all threads.
+pub(crate) fn zeros(length: usize) -> Vec<f32> {
+    filled(length, 1 << 14, |_, _| ())
+}

@@ -148,3 +148,16 @@ pub(crate) fn softmax<V: Lanes>(row: &mut [f32]) -> (f32, f32) {
     );
     (highest, total)
 }
+
+#[inline(always)]
+pub(crate) fn sigmoid<V: Lanes>(x: V) -> V {
+    let (zero, one) = (V::splat(0.0), V::splat(1.0));
+    let small = exp2(x.select_less(zero, x, zero - x) * V::splat(LOG2_E));
+    x.select_less(zero, small, one) / (one + small)
+}
+
+/// Within 2e-7, which near 0 is no small share of the value.
+#[inline(always)]
+pub(crate) fn tanh<V: Lanes>(x: V) -> V {
+    sigmoid(x + x).mul_add(V::splat(2.0), V::splat(-1.0))
+}

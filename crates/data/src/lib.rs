@@ -11,14 +11,18 @@ pub mod glue;
 pub mod hub;
 pub mod images;
 mod json;
+pub mod labelled;
 mod lock;
 pub mod packed;
+pub mod parallel;
 mod place;
 pub mod ratings;
+pub mod series;
 mod split_files;
 pub mod squad;
 mod table;
 pub mod text;
 pub mod tokenizer;
+pub mod vectors;
 
 pub use place::local_path;

@@ -77,6 +77,8 @@ pub struct Lines {
     line: String,
     number: u64,
     after_carriage_return: bool,
+    follows_lone_return: bool,
+    has_line_feed: bool,
     line_limit: u64,
 }
 
@@ -125,6 +127,8 @@ impl Lines {
             line: String::new(),
             number: 0,
             after_carriage_return: false,
+            follows_lone_return: false,
+            has_line_feed: false,
             line_limit: LINE_LIMIT,
         })
     }
@@ -158,6 +162,16 @@ impl Lines {
         ))
     }
 
+    /// Whether a carriage return alone parts the last line from the one before it.
+    pub(crate) fn follows_lone_return(&self) -> bool {
+        self.follows_lone_return
+    }
+
+    /// Whether any line so far has ended in a line feed.
+    pub(crate) fn has_line_feed(&self) -> bool {
+        self.has_line_feed
+    }
+
     fn current(&self) -> Line<'_> {
         Line {
             text: &self.line,
@@ -179,6 +193,7 @@ impl Lines {
 
     /// Appends the bytes up to the next LF, CRLF or CR. False at the end of the file.
     fn read_line(&mut self, bytes: &mut Vec<u8>) -> Result<bool> {
+        self.follows_lone_return = self.after_carriage_return;
         loop {
             let buffer = match self.source.fill_buf() {
                 Ok([]) => return Ok(!bytes.is_empty()),
@@ -188,6 +203,7 @@ impl Lines {
             };
             if std::mem::take(&mut self.after_carriage_return) && buffer[0] == b'\n' {
                 self.source.consume(1);
+                (self.follows_lone_return, self.has_line_feed) = (false, true);
                 continue;
             }
             let end = memchr::memchr3(b'\n', b'\r', 0, buffer);
@@ -206,6 +222,7 @@ impl Lines {
                 Some(0) => return fault("a NUL byte; the file is damaged, so fetch it again"),
                 Some(ending) => {
                     self.after_carriage_return = ending == b'\r';
+                    self.has_line_feed |= ending == b'\n';
                     return Ok(true);
                 }
             }

@@ -38,12 +38,11 @@ pub(crate) fn render(record: &Record, folder: &Path) -> String {
         }
     }
     let last_update = record.evaluations.last().map(|last| last.update);
-    for last in record
-        .evaluations
-        .iter()
-        .filter(|it| Some(it.update) == last_update)
-    {
-        add("quality", Some(evaluation(last)));
+    for (place, one) in record.evaluations.iter().enumerate() {
+        let is_last_of_split = record.evaluations[place + 1..]
+            .iter()
+            .all(|it| it.split != one.split);
+        add("quality", is_last_of_split.then(|| evaluation(one)));
     }
     let earlier_best = record
         .best

@@ -7,7 +7,7 @@ use burn::{
     tensor::{DType, Device, Int, Tensor, TensorData},
 };
 use burnmark_core::random::{Generator, Seed};
-use burnmark_ops::{Lookup, Ops};
+use burnmark_ops::{Lookup, LstmOptions, Ops};
 use rand::RngExt;
 use rand_distr::StandardNormal;
 use rayon::prelude::*;
@@ -81,6 +81,16 @@ impl Linear {
         }
     }
 
+    /// With PyTorch's initial values.
+    pub fn usual(shape: [usize; 2], seed: Seed, device: &Device) -> Self {
+        Self::new(
+            shape,
+            [Init::Uniform((shape[0] as f32).sqrt().recip()); 2],
+            seed,
+            device,
+        )
+    }
+
     pub fn forward<const D: usize>(&self, ops: &Ops, x: Tensor<D>) -> Tensor<D> {
         ops.linear(x, self.weight.val(), Some(self.bias.val()))
     }
@@ -104,5 +114,50 @@ impl Embedding {
             table: self.weight.val(),
             ids: ids.clone(),
         }
+    }
+}
+
+#[derive(Module, Debug)]
+pub struct LayerNorm {
+    weight: Param<Tensor<1>>,
+    bias: Param<Tensor<1>>,
+}
+
+impl LayerNorm {
+    pub fn new(width: usize, device: &Device) -> Self {
+        let [weight, bias] =
+            [1.0, 0.0].map(|it| Init::Constant(it).parameter([width], Seed::new(0), device));
+        Self { weight, bias }
+    }
+
+    pub fn parameters(&self) -> [Tensor<1>; 2] {
+        [self.weight.val(), self.bias.val()]
+    }
+}
+
+/// One layer in one direction, with the names of PyTorch's `LSTM`.
+#[derive(Module, Debug)]
+pub struct Lstm {
+    weight_ih_l0: Param<Tensor<2>>,
+    weight_hh_l0: Param<Tensor<2>>,
+    bias_ih_l0: Param<Tensor<1>>,
+    bias_hh_l0: Param<Tensor<1>>,
+}
+
+impl Lstm {
+    pub fn new([inputs, width]: [usize; 2], init: Init, seed: Seed, device: &Device) -> Self {
+        Self {
+            weight_ih_l0: init.parameter([4 * width, inputs], seed.at(0), device),
+            weight_hh_l0: init.parameter([4 * width, width], seed.at(1), device),
+            bias_ih_l0: init.parameter([4 * width], seed.at(2), device),
+            bias_hh_l0: init.parameter([4 * width], seed.at(3), device),
+        }
+    }
+
+    /// From [sequences, length, inputs] to each step's output and the last state.
+    pub fn forward(&self, ops: &Ops, x: Tensor<3>, options: LstmOptions) -> (Tensor<3>, Tensor<2>) {
+        let bias = self.bias_ih_l0.val() + self.bias_hh_l0.val();
+        let gates = ops.linear(x, self.weight_ih_l0.val(), Some(bias));
+        ops.lstm(gates, self.weight_hh_l0.val(), options)
     }
 }

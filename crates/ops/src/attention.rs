@@ -12,8 +12,11 @@ use crate::{
 };
 #[cfg(feature = "gpu")]
 use burn::tensor::TensorData;
-use burn::tensor::{DType, Tensor, activation::softmax, module};
-use burnmark_cpu::{attention::Attention, dropout::Mask};
+use burn::tensor::{DType, Device, FloatDType, Int, Tensor, activation::softmax, module};
+use burnmark_cpu::{
+    attention::{Attention, Sight},
+    dropout::Mask,
+};
 
 /// What attention needs besides its queries, keys and values.
 #[derive(Clone, Debug)]
@@ -29,9 +32,25 @@ impl AttentionOptions {
     /// Finite, because WGSL has no infinities; its exponential is zero all the same.
     pub const PADDING: f32 = -1e4;
 
+    /// What hides later keys from each of the last `queries` positions: [queries, keys].
+    pub fn causal_bias([queries, keys]: [usize; 2], device: &Device) -> Tensor<2> {
+        let positions = counting(keys, device).cast(FloatDType::F32);
+        let own = positions.clone().narrow(0, keys - queries, queries);
+        (positions.unsqueeze_dim::<2>(0) - own.unsqueeze_dim(1)).clamp(0.0, 1.0) * Self::PADDING
+    }
+
     /// The scores before softmax, bias included: [batch, heads, length, length], in f32.
     pub fn scores(&self, query: Tensor<2>, key: Tensor<2>) -> Tensor<4> {
         self.products(query, key).cast(DType::F32) + self.bias_for_scores()
+    }
+
+    fn products_within(&self, sight: Sight, query: Tensor<2>, key: Tensor<2>) -> Tensor<4> {
+        let products = self.products(query, key);
+        if sight == Sight::All {
+            return products;
+        }
+        let bias = Self::causal_bias([self.key_bias.dims()[1]; 2], &products.device());
+        bias.cast(products.dtype()).unsqueeze() + products
     }
 
     fn products(&self, query: Tensor<2>, key: Tensor<2>) -> Tensor<4> {
@@ -41,12 +60,8 @@ impl AttentionOptions {
             .matmul(self.split(key).transpose())
     }
 
-    /// From [batch * length, width] to [batch, heads, length, head width].
     fn split(&self, rows: Tensor<2>) -> Tensor<4> {
-        let [batch, length] = self.key_bias.dims();
-        let head_width = rows.dims()[1] / self.heads;
-        rows.reshape([batch, length, self.heads, head_width])
-            .swap_dims(1, 2)
+        split(rows, self.key_bias.dims()[0], self.heads)
     }
 
     fn bias_for_scores(&self) -> Tensor<4> {
@@ -54,7 +69,19 @@ impl AttentionOptions {
     }
 }
 
-fn merge(heads: Tensor<4>) -> Tensor<2> {
+/// 0, 1, 2 and so on, made on the device. Burn's `arange` uploads them, which a recorded step cannot.
+#[doc(hidden)]
+pub fn counting(count: usize, device: &Device) -> Tensor<1, Int> {
+    Tensor::<1, Int>::ones([count], (device, DType::I32)).cumsum(0) - 1
+}
+
+/// From [batch * length, width] to [batch, heads, length, head width].
+pub(crate) fn split(rows: Tensor<2>, batch: usize, heads: usize) -> Tensor<4> {
+    let [count, width] = rows.dims();
+    (rows.reshape([batch, count / batch, heads, width / heads])).swap_dims(1, 2)
+}
+
+pub(crate) fn merge(heads: Tensor<4>) -> Tensor<2> {
     let [batch, count, length, head_width] = heads.dims();
     heads
         .swap_dims(1, 2)
@@ -131,18 +158,45 @@ impl Ops {
 
     /// Takes `[query, key, value]`, each [batch * length, width], and gives a tensor like them.
     pub fn attention(&self, inputs: [Tensor<2>; 3], options: &AttentionOptions) -> Tensor<2> {
+        self.attention_within(Sight::All, inputs, options)
+    }
+
+    /// [`Ops::attention`] in which no query sees a later key.
+    pub fn causal_attention(
+        &self,
+        inputs: [Tensor<2>; 3],
+        options: &AttentionOptions,
+    ) -> Tensor<2> {
+        self.attention_within(Sight::Causal, inputs, options)
+    }
+
+    fn attention_within(
+        &self,
+        sight: Sight,
+        inputs: [Tensor<2>; 3],
+        options: &AttentionOptions,
+    ) -> Tensor<2> {
         let op = self.operator("attention");
         let inputs = inputs.map(|it| op.input(it));
         if self.tuned_on_cpu("attention") {
-            return op.output(fused(inputs, options, self.next_mask(options.dropout)));
+            return op.output(fused(
+                sight,
+                inputs,
+                options,
+                self.next_mask(options.dropout),
+            ));
         }
         #[cfg(feature = "gpu")]
         match self.attention_arm(inputs[0].dims()[1], inputs[0].is_autodiff(), options) {
-            Arm::Flash => return op.output(self.flash(Tensor::cat(inputs.into(), 1), options)),
-            Arm::Ours => return op.output(self.products_and_softmax(inputs, options)),
+            Arm::Flash if sight == Sight::All => {
+                return op.output(self.flash(Tensor::cat(inputs.into(), 1), options));
+            }
+            Arm::Flash | Arm::Ours => {
+                return op.output(self.products_and_softmax(sight, inputs, options));
+            }
             _ => {}
         }
-        op.output(self.stock_attention(inputs, options))
+        op.output(self.stock_attention(sight, inputs, options))
     }
 
     /// [`Ops::attention`] of a query, a key and a value that stand side by side: [batch * length, 3 * width].
@@ -174,33 +228,54 @@ impl Ops {
     #[cfg(feature = "gpu")]
     fn products_and_softmax(
         &self,
+        sight: Sight,
         inputs: [Tensor<2>; 3],
         options: &AttentionOptions,
     ) -> Tensor<2> {
         let ([query, key, value], mask) = (inputs, self.next_gpu_mask(options.dropout));
-        let (scores, key_bias) = (options.products(query, key), options.key_bias.clone());
+        let (scores, key_bias) = (
+            options.products_within(sight, query, key),
+            options.key_bias.clone(),
+        );
         let weights = gpu::softmax::attention_weights(scores, key_bias, mask);
         merge(weights.matmul(options.split(value)))
     }
 
-    fn stock_attention(&self, inputs: [Tensor<2>; 3], options: &AttentionOptions) -> Tensor<2> {
+    fn stock_attention(
+        &self,
+        sight: Sight,
+        inputs: [Tensor<2>; 3],
+        options: &AttentionOptions,
+    ) -> Tensor<2> {
         if !inputs[0].is_autodiff() {
             // Burn's fused kernels take a mask but no bias, and have no dropout or backward pass.
             let [query, key, value] = inputs.map(|rows| options.split(rows));
             let [batch, heads, length, _] = query.dims();
-            let padding = options.bias_for_scores().lower_scalar(0.0);
-            let mask = Some(padding.expand([batch, heads, length, length]));
+            let mut bias = options.bias_for_scores();
+            if sight == Sight::Causal {
+                bias = bias + AttentionOptions::causal_bias([length; 2], self.device()).unsqueeze();
+            }
+            let mask = Some(
+                bias.lower_scalar(0.0)
+                    .expand([batch, heads, length, length]),
+            );
             let context = module::attention(query, key, value, mask, None, Default::default());
             return merge(context);
         }
         let [query, key, value] = inputs;
-        let probabilities = softmax(options.scores(query, key), 3);
+        let products = options.products_within(sight, query, key).cast(DType::F32);
+        let probabilities = softmax(products + options.bias_for_scores(), 3);
         let weights = self.lowered(self.stock_dropout(probabilities, options.dropout));
         merge(weights.matmul(options.split(value)))
     }
 }
 
-fn fused(inputs: [Tensor<2>; 3], options: &AttentionOptions, dropout: Option<Mask>) -> Tensor<2> {
+fn fused(
+    sight: Sight,
+    inputs: [Tensor<2>; 3],
+    options: &AttentionOptions,
+    dropout: Option<Mask>,
+) -> Tensor<2> {
     let tape = Tape::new(inputs.each_ref().map(input));
     let shape = inputs[0].dims();
     let held = Held {
@@ -209,9 +284,9 @@ fn fused(inputs: [Tensor<2>; 3], options: &AttentionOptions, dropout: Option<Mas
         heads: options.heads,
         dropout,
     };
-    let output = Values::new(held.kernel().forward(), shape);
+    let output = Values::new(held.kernel().forward_with(sight), shape);
     tape.finish(output, move |gradient| {
-        let gradients = held.kernel().backward(&gradient);
+        let gradients = held.kernel().backward_with(sight, &gradient);
         gradients.map(|values| Some(Values::new(values, shape)))
     })
 }

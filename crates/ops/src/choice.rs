@@ -1,11 +1,11 @@
 //! The value that picks each operator's arm and precision.
 
-use crate::dropout::times_mask;
 #[cfg(feature = "gpu")]
 use crate::{
     arms::Tuner,
     gpu::{self, Keys, copies::Copies},
 };
+use crate::{dropout::times_mask, packing::PackedWeights};
 use burn::{
     backend::DispatchDevice,
     tensor::{DType, Device, Tensor},
@@ -79,6 +79,7 @@ pub struct Ops {
     /// Those of `dropout`, in a tuned run on a GPU.
     #[cfg(feature = "gpu")]
     keys: Option<Keys>,
+    pub(crate) packed: Option<Arc<PackedWeights>>,
     /// The tuned operators that ran. Clones share it.
     swapped: Arc<Mutex<BTreeSet<&'static str>>>,
     #[cfg(feature = "gpu")]
@@ -98,6 +99,7 @@ impl Ops {
             borrows_masks: false,
             #[cfg(feature = "gpu")]
             keys: None,
+            packed: None,
             swapped: Arc::default(),
             #[cfg(feature = "gpu")]
             tuner: Arc::default(),

@@ -1,7 +1,7 @@
 //! Layer norm, together with the residual connection and dropout that come before it.
 
 use crate::{
-    Ops,
+    Implementation, Ops,
     host::Values,
     tape::{Tape, input},
 };
@@ -30,6 +30,27 @@ pub(crate) static CONTEST: Contest = Contest {
 };
 
 impl Ops {
+    /// Over each row, with `[weight, bias]`, in f32.
+    pub fn layer_norm(
+        &self,
+        x: Tensor<2>,
+        [weight, bias]: [Tensor<1>; 2],
+        epsilon: f64,
+    ) -> Tensor<2> {
+        if self.implementation() == Implementation::Tuned {
+            // The norm of twice the row, with four times the epsilon, is the same.
+            return self.add_norm([x.clone(), x], [weight, bias], 4.0 * epsilon, 0.0);
+        }
+        let op = self.operator("add_norm");
+        let (x, weight, bias) = (op.input(x), op.input(weight), op.input(bias));
+        op.output(module::layer_norm(
+            x.cast(DType::F32),
+            weight,
+            Some(bias),
+            epsilon,
+        ))
+    }
+
     /// `layer_norm(dropout(x) + residual)` over each row, with `[weight, bias]`, in f32.
     pub fn add_norm(
         &self,

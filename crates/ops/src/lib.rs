@@ -3,17 +3,20 @@
 //! The stock arm is Burn's best public call. An [`Ops`] value picks the arm, so one copy of each
 //! model serves both.
 
+mod additive;
 #[cfg(feature = "gpu")]
 #[doc(hidden)]
 pub mod arms;
 mod attention;
 mod choice;
 mod conv;
+mod decoding;
 mod dropout;
 mod embedding;
 #[doc(hidden)]
 pub mod faults;
 mod feed_forward;
+mod gates;
 #[cfg(feature = "gpu")]
 pub mod gpu;
 mod host;
@@ -23,9 +26,11 @@ mod linear;
 mod linear_cross_entropy;
 mod logit;
 mod loss;
+mod lstm;
 pub mod mandel;
 pub mod matmul;
 pub mod optimizer;
+mod packing;
 pub mod parameters;
 #[doc(hidden)]
 pub mod profile;
@@ -33,9 +38,12 @@ pub mod profile;
 pub mod runtime;
 mod tape;
 pub mod tensor_file;
+mod text_conv;
 mod watch;
 
-pub use attention::AttentionOptions;
+pub use attention::{AttentionOptions, counting};
 pub use choice::{Implementation, Ops, Precision};
 pub use conv::{BatchNorm, ConvNorm, Maps, Shortcut};
+pub use decoding::{Past, Reordering};
 pub use embedding::Lookup;
+pub use lstm::LstmOptions;

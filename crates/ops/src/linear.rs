@@ -58,7 +58,7 @@ impl Ops {
         let op = self.operator("linear");
         let (x, weight, bias) = (op.input(x), op.input(weight), bias.map(|it| op.input(it)));
         op.output(match self.tuned_on_cpu("linear") {
-            true => fused(x, weight, bias, Activation::None),
+            true => fused(self, x, weight, bias, Activation::None),
             false => self.dense(x, weight, bias, Epilogue::None),
         })
     }
@@ -74,7 +74,13 @@ impl Ops {
         let op = self.operator("linear");
         let (x, weight, bias) = (op.input(x), op.input(weight), bias.map(|it| op.input(it)));
         op.output(match self.tuned_on_cpu("linear_relu_dropout") {
-            true => fused(x, weight, bias, Activation::Relu(self.next_mask(dropout))),
+            true => fused(
+                self,
+                x,
+                weight,
+                bias,
+                Activation::Relu(self.next_mask(dropout)),
+            ),
             false => self.dense(x, weight, bias, Epilogue::Relu(dropout)),
         })
     }
@@ -128,6 +134,7 @@ impl Ops {
 }
 
 fn fused<const D: usize>(
+    ops: &Ops,
     x: Tensor<D>,
     weight: Tensor<2>,
     bias: Option<Tensor<1>>,
@@ -144,10 +151,10 @@ fn fused<const D: usize>(
         inputs,
         outputs,
     };
-    let output = Values::new(
-        layer.forward(&x, &weight, bias.as_deref(), activation),
-        output_shape,
-    );
+    let output = ops.with_factor(&weight, |factor| {
+        layer.forward_by(&x, factor, bias.as_deref(), activation)
+    });
+    let output = Values::new(output, output_shape);
     let relu = match activation {
         Activation::Relu(mask) => Some((output.clone(), mask)),
         Activation::None => None,

@@ -7,7 +7,7 @@ use crate::{
 };
 use burn::tensor::{Int, Tensor};
 use burnmark_cpu::{
-    cross_entropy::losses_and_slopes,
+    cross_entropy::smoothed_losses_and_slopes,
     gemm::{Matrix, Product},
     linear::{Activation, Linear},
 };
@@ -21,10 +21,26 @@ impl Ops {
         bias: Tensor<1>,
         labels: Tensor<1, Int>,
     ) -> Tensor<1> {
+        self.smoothed_linear_cross_entropy(x, weight, bias, labels, 0.0)
+    }
+
+    /// The same, with the share `smoothing` of each label spread over all classes.
+    pub fn smoothed_linear_cross_entropy(
+        &self,
+        x: Tensor<2>,
+        weight: Tensor<2>,
+        bias: Tensor<1>,
+        labels: Tensor<1, Int>,
+        smoothing: f64,
+    ) -> Tensor<1> {
         let op = self.operator("linear_cross_entropy");
         let (x, weight, bias) = (op.input(x), op.input(weight), op.input(bias));
         if !self.tuned_on_cpu("linear_cross_entropy") {
-            return op.output(self.cross_entropies(self.linear(x, weight, Some(bias)), labels));
+            return op.output(self.cross_entropies(
+                self.linear(x, weight, Some(bias)),
+                labels,
+                smoothing,
+            ));
         }
         let tape = Tape::new([input(&x), input(&weight), input(&bias)]);
         let ([rows, inputs], [outputs]) = (x.dims(), bias.dims());
@@ -36,7 +52,12 @@ impl Ops {
         let (x, weight) = (Values::of(x), Values::of(weight));
         // The logits become their own gradient, so there is only ever one matrix of this size.
         let mut slopes = layer.forward(&x, &weight, Some(&Values::of(bias)), Activation::None);
-        let losses = losses_and_slopes(&mut slopes, outputs, &Values::of_ints(labels));
+        let losses = smoothed_losses_and_slopes(
+            &mut slopes,
+            outputs,
+            &Values::of_ints(labels),
+            smoothing as f32,
+        );
         op.output(tape.finish(Values::new(losses, [rows]), move |gradient| {
             // Each row's factor goes on the narrow side of the products.
             let scaled = |mut values: Vec<f32>| {

@@ -21,14 +21,10 @@ pub(crate) static CROSS_ENTROPY: Contest = Contest {
     obstacle: |_, _, _| None,
     call: |ops, case, inputs| {
         let ([rows, classes], [is_mean, is_smoothed]) = (case.sizes(), case.exact());
-        let labels = inputs.ids(rows, classes);
+        let (labels, smoothing) = (inputs.ids(rows, classes), 0.1 * is_smoothed as f64);
         let losses = match is_mean {
-            0 => ops.cross_entropies(inputs.lowered([rows, classes]), labels),
-            _ => ops.cross_entropy(
-                inputs.floats([rows, classes]),
-                labels,
-                0.1 * is_smoothed as f64,
-            ),
+            0 => ops.cross_entropies(inputs.lowered([rows, classes]), labels, smoothing),
+            _ => ops.cross_entropy(inputs.floats([rows, classes]), labels, smoothing),
         };
         losses.into_dispatch()
     },
@@ -76,13 +72,22 @@ impl Ops {
     }
 
     /// The loss of each row.
-    pub(crate) fn cross_entropies(&self, logits: Tensor<2>, labels: Tensor<1, Int>) -> Tensor<1> {
+    pub(crate) fn cross_entropies(
+        &self,
+        logits: Tensor<2>,
+        labels: Tensor<1, Int>,
+        smoothing: f64,
+    ) -> Tensor<1> {
         #[cfg(feature = "gpu")]
-        if self.has_own_cross_entropy(&logits, [false, false]) {
-            return gpu::loss::cross_entropy(logits, labels, 0.0, false);
+        if self.has_own_cross_entropy(&logits, [false, smoothing > 0.0]) {
+            return gpu::loss::cross_entropy(logits, labels, smoothing as f32, false);
         }
         let logs = log_softmax(logits.cast(DType::F32), 1);
-        logs.gather(1, labels.unsqueeze_dim(1)).squeeze_dim(1).neg()
+        let mut kept = logs.clone().gather(1, labels.unsqueeze_dim(1));
+        if smoothing > 0.0 {
+            kept = kept * (1.0 - smoothing) + logs.mean_dim(1) * smoothing;
+        }
+        kept.squeeze_dim(1).neg()
     }
 
     /// `kind` says whether it is a mean, and whether it is smoothed.

@@ -1,5 +1,6 @@
 //! Quality metrics.
 
+pub mod bleu;
 pub mod classification;
 pub mod correlation;
 mod declared;

@@ -6,7 +6,7 @@
 use super::{Convolution, Windows, add, sum_of_shares};
 use crate::{
     gemm::{Epilogue, Matrix, Product, transpose},
-    pieces::filled,
+    pieces::{filled, zeros},
 };
 use rayon::prelude::*;
 use std::{borrow::Cow, ops::Range};
@@ -47,7 +47,7 @@ impl Direct {
         if self.patches_are_pixels() {
             return (self.of_patches(output_gradient, &self.in_patch_order(weight))).to_vec();
         }
-        let mut sums = filled(self.windows.input_length(), 1 << 14, |_, _| ());
+        let mut sums = zeros(self.windows.input_length());
         self.add_input_gradient(output_gradient, weight, &mut sums);
         sums
     }

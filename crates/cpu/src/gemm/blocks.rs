@@ -97,9 +97,18 @@ fn part(whole: &Range<usize>, unit: usize, count: usize, index: usize) -> Range<
 }
 
 /// The fewest nearly equal parts of at most `limit`; one if the range is empty.
-fn blocks(whole: &Range<usize>, unit: usize, limit: usize) -> impl Iterator<Item = Range<usize>> {
+fn blocks(
+    whole: &Range<usize>,
+    unit: usize,
+    limit: usize,
+) -> impl Iterator<Item = Range<usize>> + use<> {
+    let whole = whole.clone();
     let count = whole.len().div_ceil(unit).div_ceil(limit / unit).max(1);
-    (0..count).map(move |index| part(whole, unit, count, index))
+    (0..count).map(move |index| part(&whole, unit, count, index))
+}
+
+pub(super) fn depth_blocks(depth: usize) -> impl Iterator<Item = Range<usize>> {
+    blocks(&(0..depth), 16, BLOCK_DEPTH)
 }
 
 struct Region<'a> {
@@ -124,7 +133,7 @@ impl Kernel for Region<'_> {
         };
         let most_columns = BLOCK_VALUES / left.columns.clamp(64, BLOCK_DEPTH);
         for rows in blocks(&self.rows, ROWS, most_rows) {
-            for depth in blocks(&(0..left.columns), 16, BLOCK_DEPTH) {
+            for depth in depth_blocks(left.columns) {
                 let strips = match depth.is_empty() {
                     true => Strips {
                         values: &[],

@@ -19,8 +19,10 @@ mod blocks;
 mod micro;
 mod operand;
 mod pack;
+mod packed;
 
 pub use operand::{Fill, Matrix, transpose};
+pub use packed::Packed;
 
 use blocks::Job;
 use operand::assert_fits;

@@ -1,5 +1,6 @@
 //! The factors of a product: views of slices, and matrices that are computed as they are needed.
 
+use super::Packed;
 use crate::simd::{self, Kernel, Lanes};
 use std::ops::Range;
 
@@ -21,6 +22,7 @@ pub struct Matrix<'a> {
 pub(super) enum Storage<'a> {
     Slice { values: &'a [f32], stride: usize },
     Generated(&'a Fill<'a>),
+    Packed(&'a Packed),
 }
 
 impl<'a> Matrix<'a> {
@@ -56,6 +58,7 @@ impl<'a> Matrix<'a> {
     /// The transpose, as a view.
     #[must_use]
     pub fn t(self) -> Self {
+        assert!(!matches!(self.storage, Storage::Packed(_)), "it is packed");
         Self {
             rows: self.columns,
             columns: self.rows,

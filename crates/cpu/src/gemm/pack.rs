@@ -37,8 +37,17 @@ impl Buffer {
         if self.0.len() < length + LINE {
             self.0 = vec![0.0; length + LINE];
         }
-        let start = self.0.as_ptr().align_offset(LINE * size_of::<f32>());
+        let start = self.start();
         &mut self.0[start..start + length]
+    }
+
+    /// What was last written to [`Self::aligned`], and some more.
+    pub fn as_filled(&self) -> &[f32] {
+        &self.0[self.start()..]
+    }
+
+    fn start(&self) -> usize {
+        self.0.as_ptr().align_offset(LINE * size_of::<f32>())
     }
 }
 
@@ -60,7 +69,7 @@ pub(super) fn copies_left(matrix: &Matrix) -> bool {
     match matrix.storage {
         Storage::Slice { stride, .. } if matrix.transposed => stride > NEAR,
         Storage::Slice { stride, .. } => stride.is_multiple_of(PAGE),
-        Storage::Generated(_) => true,
+        Storage::Generated(_) | Storage::Packed(_) => true,
     }
 }
 
@@ -106,6 +115,7 @@ pub(super) fn left<'a>(
             let source = &values[depth.start * stride + rows.start..];
             interleave(source, stride, rows.len(), depth.len(), buffer)
         }
+        (Storage::Packed(_), _) => panic!("only a right factor can be packed"),
         (Storage::Generated(fill), true) => {
             let block = scratch.aligned(rows.len() * depth.len());
             fill(depth.clone(), rows.clone(), block, rows.len());
@@ -170,12 +180,15 @@ pub(super) fn panel_step(depth: usize, width: usize) -> usize {
 /// The last vector of a ragged panel is padded with zeros.
 #[inline(always)]
 pub(super) fn right<'a, V: Lanes>(
-    matrix: &Matrix,
+    matrix: &Matrix<'a>,
     depth: Range<usize>,
     columns: Range<usize>,
     width: usize,
     buffers: (&'a mut Buffer, &mut Buffer),
 ) -> &'a [f32] {
+    if let Storage::Packed(packed) = matrix.storage {
+        return packed.panels(&depth, columns.start, width);
+    }
     let (buffer, scratch) = buffers;
     let panel_length = panel_step(depth.len(), width);
     let panels = buffer.aligned(columns.len().div_ceil(width) * panel_length);
@@ -200,6 +213,7 @@ pub(super) fn right<'a, V: Lanes>(
                     width,
                 );
             }
+            (Storage::Packed(_), _) => unreachable!("its panels are ready"),
             (Storage::Generated(fill), false) => fill(depth.clone(), part.clone(), panel, width),
             (Storage::Generated(fill), true) => {
                 let block = scratch.aligned(part.len() * depth.len());

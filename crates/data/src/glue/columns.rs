@@ -1,7 +1,7 @@
 //! Which of a table's columns hold a task's texts and labels.
 
 use super::{Reading, Task};
-use crate::table::{Row, plain_name};
+use crate::table::{Row, column};
 
 const LABELS: [&str; 6] = [
     "label",
@@ -86,13 +86,4 @@ impl Columns {
         let is_read = |at| self.texts.contains(&at) || [self.label, self.index].contains(&Some(at));
         (0..self.width).filter(move |&at| !is_read(at))
     }
-}
-
-pub(super) fn column(header: &Row, name: &str) -> Option<usize> {
-    let alike = || {
-        header
-            .iter()
-            .position(|cell| plain_name(cell) == plain_name(name))
-    };
-    header.iter().position(|cell| cell == name).or_else(alike)
 }

@@ -2,14 +2,14 @@
 
 use super::{
     Example, Split, Task,
-    columns::{Columns, column},
+    columns::Columns,
     labels::{self, Label},
 };
 use crate::{
     bad_rows::BadRows,
     packed,
     split_files::{self, split_and_ending},
-    table::{Quotes, Row, Separator, Table, plain_name},
+    table::{Quotes, Row, Separator, Table, column, listed, plain_name},
     text::{GIB, file_name, quoted},
 };
 use burnmark_core::{Error, Result, record::Warning};
@@ -221,10 +221,6 @@ fn read_file(task: Task, path: &Path, reading: &Reading, earlier: usize) -> Resu
 
 fn is_test_file(path: &Path) -> bool {
     split_and_ending(path).0.contains("test")
-}
-
-fn listed(row: &Row) -> String {
-    Vec::from_iter(row.iter().take(20).map(quoted)).join(", ")
 }
 
 /// The columns, and their header or else the first row.

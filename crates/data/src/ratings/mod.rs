@@ -5,7 +5,6 @@ mod locate;
 mod rows;
 mod sampling;
 mod split;
-mod times;
 
 pub use sampling::{Candidates, Sample};
 

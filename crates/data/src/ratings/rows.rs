@@ -3,11 +3,10 @@
 use super::{
     FILE_LIMIT,
     layout::{LARGEST_RATING, Layout},
-    times::Times,
 };
 use crate::{
     split_files,
-    table::{self, Quotes, Separator, Table},
+    table::{self, Quotes, Separator, Table, Times},
     text::{file_name, quoted},
 };
 use burnmark_core::{Error, Result, record::Warning};

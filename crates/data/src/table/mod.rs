@@ -2,13 +2,17 @@
 //! first row in [`Table::head`], calls [`Table::begin`] with it, and then takes the rows.
 
 mod json_lines;
+mod named;
 mod row;
 mod tabs;
+mod times;
 mod values;
 
 pub(crate) use json_lines::{is_json, object};
+pub(crate) use named::{column, listed};
 pub(crate) use row::{Quotes, Row, Separator, Splitter};
-pub(crate) use values::{number, plain_name};
+pub(crate) use times::Times;
+pub(crate) use values::{Numbers, number, plain_name};
 
 use crate::{
     bad_rows::BadRows,

@@ -62,7 +62,8 @@ pub(super) fn write<M: Module, B: HostBatch>(
     let needed = (timed_steps + run.timer.cold_steps()).min(MOST_STEPS);
     let (mut arrays, mut steps, mut bytes) = (Arrays::new(), Vec::new(), 0);
     let mut updates = plan.endless(parts.source);
-    for step in 0..parity_updates.unwrap_or(needed as usize) {
+    let asked = parity_updates.or(training.flags.export_steps);
+    for step in 0..asked.unwrap_or(needed as usize) {
         let batches = updates(&model).expect("it is endless")?;
         for (index, batch) in batches.iter().enumerate() {
             for (name, array) in batch.export() {
@@ -76,9 +77,9 @@ pub(super) fn write<M: Module, B: HostBatch>(
             if trains { &batches } else { &batches[..1] },
             trains,
         );
-        let sizes = Vec::from_iter(batches.iter().map(|batch| objective.work(batch).units));
+        let sizes = Vec::from_iter(batches.iter().map(|batch| objective.weight(batch)));
         steps.push(json!({"work": work_json(work), "batch_sizes": sizes}));
-        if bytes > MOST_BYTES && parity_updates.is_none() {
+        if bytes > MOST_BYTES && asked.is_none() {
             break;
         }
     }

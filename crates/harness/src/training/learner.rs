@@ -100,7 +100,7 @@ pub(super) fn differentiate_inputs<M: Module, B: HostBatch, I: Borrow<B::Input>>
     ops_for: impl Fn(u64) -> Ops,
     phases: &mut Phases,
 ) -> Result<(Gradients, Loss)> {
-    let sizes = Vec::from_iter(batches.iter().map(|it| objective.work(it).units as f32));
+    let sizes = Vec::from_iter(batches.iter().map(|it| objective.weight(it) as f32));
     let total: f32 = sizes.iter().sum();
     let (mut gradients, mut losses, mut terms) = (Gradients::default(), Vec::new(), Vec::new());
     for (index, size) in sizes.into_iter().enumerate() {
@@ -218,7 +218,7 @@ impl<M: Module> Learner<M> {
         });
         let (gradients, loss) = match own.transpose()? {
             Some(own) if !self.exchange.is_needed() => own,
-            own => self.average(own, batches.iter().map(|it| objective.work(it).units).sum())?,
+            own => self.average(own, batches.iter().map(|it| objective.weight(it)).sum())?,
         };
         let gradients = match on_device {
             Some(_) => Some(gradients),

@@ -16,6 +16,8 @@ mod exchange;
 mod export;
 mod fit;
 mod flags;
+mod folds;
+mod generation;
 #[cfg(feature = "gpu")]
 mod in_place;
 mod learner;
@@ -43,6 +45,7 @@ pub use dataset::Dataset;
 pub use evaluation::{Evaluation, Scores};
 pub use fit::Outcome;
 pub use flags::{Mode, ModelFlags};
+pub use generation::Tick;
 pub use learner::{Learner, Loss};
 pub use parts::{Parts, Scorer};
 pub use plan::Decay;

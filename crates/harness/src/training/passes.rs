@@ -213,14 +213,14 @@ impl<M: Module, B: HostBatch> Steps for Passes<'_, M, B> {
         {
             if let Some((Some(input), outputs)) = own.filter(|_| self.consumer.is_some()) {
                 let loss = self.objective.loss(outputs, &input, &self.ops).first();
-                let size = self.objective.work(&batches[self.sharers.index]).units as f64;
+                let size = self.objective.weight(&batches[self.sharers.index]) as f64;
                 self.loss_sum += size * f64::from(parameters::read(loss)?[0]);
             }
             for (batch, values) in batches.into_iter().zip(values) {
                 let work = self.objective.work(&batch);
                 if let Some(consume) = &mut self.consumer {
                     consume(&batch, &values)?;
-                    self.examples += work.units as f64;
+                    self.examples += self.objective.weight(&batch) as f64;
                 }
                 self.largest.consider(work.flops, batch);
             }

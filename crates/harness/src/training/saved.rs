@@ -1,7 +1,7 @@
 //! One checkpoint's file: its arrays, and our notes in its metadata.
 
 use super::learner::LossScale;
-use crate::command_line::settings::Settings;
+use crate::{command_line::settings::Settings, run::Run};
 use burn::{module::Module, tensor::DType};
 use burnmark_core::{
     Error, Result,
@@ -191,6 +191,25 @@ impl SavedWeights {
         value.ok_or_else(|| Error::input(&self.path, cause))
     }
 
+    /// Takes over a setting that shapes the model, unless the user has given it.
+    pub fn adopt<T: Serialize + serde::de::DeserializeOwned>(
+        &self,
+        name: &str,
+        value: &mut T,
+        run: &mut Run,
+    ) -> Result<()> {
+        if !run.was_given(name) {
+            *value = self.setting(name)?;
+            run.set_setting(name, &*value);
+        }
+        Ok(())
+    }
+
+    /// Where the workload's own files lie.
+    pub fn folder(&self) -> &Path {
+        self.path.parent().unwrap_or(Path::new("."))
+    }
+
     /// Refuses data other than the checkpoint was trained on.
     pub fn require_data(&self, fingerprint: &str) -> Result<()> {
         match self.notes.data_fingerprint == fingerprint {
@@ -204,6 +223,14 @@ impl SavedWeights {
 
     pub fn load_into<M: Module>(mut self, model: M) -> Result<M> {
         self.take_weights(model)
+    }
+
+    /// `model` with the weights of `saved`, if there are any.
+    pub fn or_fresh<M: Module>(saved: Option<&Self>, model: M) -> Result<M> {
+        match saved {
+            Some(saved) => saved.clone().load_into(model),
+            None => Ok(model),
+        }
     }
 
     pub(super) fn take_weights<M: Module>(&mut self, model: M) -> Result<M> {

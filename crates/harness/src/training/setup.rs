@@ -18,7 +18,7 @@ use burnmark_core::{
     timing::Clock,
     units,
 };
-use std::time::Duration;
+use std::{path::Path, time::Duration};
 
 const SMALLER_BATCH: &str = "lower --batch-size, and make up for it with --accumulate";
 /// An update of more passes than this can look like a run that hangs.
@@ -80,6 +80,25 @@ impl Training {
             ));
         }
         Ok(())
+    }
+
+    /// The checkpoint that `--model` names in place of one of `presets`, or that `eval` and `infer`
+    /// find in `--checkpoint-dir`.
+    pub fn saved_weights(&self, presets: &[&str]) -> Result<Option<SavedWeights>> {
+        let path = match (Path::new(&self.flags.model), &self.flags.checkpoint_dir) {
+            (_, Some(folder)) if !self.mode.trains() => folder,
+            _ if presets.contains(&self.flags.model.as_str()) => return Ok(None),
+            (path, _) if path.exists() => path,
+            (path, _) => {
+                let presets = presets.join("`, `");
+                let cause = format!(
+                    "no such model; give `{presets}`, or a folder that --checkpoint-dir filled"
+                );
+                return Err(Error::input(path, cause));
+            }
+        };
+        self.require_data_for_loaded_weights()?;
+        SavedWeights::read(path).map(Some)
     }
 
     /// Refuses a model or a batch that plainly cannot fit. Call it before making either.

@@ -20,9 +20,13 @@ pub trait Objective<B: HostBatch = Batch> {
     /// The initial weights. They come from the host, and are the same at every call.
     fn model(&self, device: &Device) -> Result<Self::Model>;
 
-    /// The batch's examples as `units`, which weigh its loss in an update, and the operations of
-    /// the model's forward pass.
+    /// The batch's examples as `units`, and the operations of the model's forward pass.
     fn work(&self, batch: &B) -> Work;
+
+    /// How many things the batch's loss is the mean of, which weighs it beside other batches.
+    fn weight(&self, batch: &B) -> u64 {
+        self.work(batch).units
+    }
 
     /// Further operations that have no backward pass, such as a teacher's.
     fn frozen_flops(&self, _batch: &B) -> f64 {

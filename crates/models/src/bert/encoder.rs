@@ -9,7 +9,7 @@ use burn::{
     module::{Module, Param},
     tensor::{DType, Device, Int, Tensor, TensorData},
 };
-use burnmark_ops::{AttentionOptions, Ops};
+use burnmark_ops::{AttentionOptions, Ops, counting};
 
 /// A batch of sequences on the device, each padded on the right.
 #[derive(Clone, Debug)]
@@ -80,11 +80,6 @@ impl Input {
     pub fn shape(&self) -> [usize; 2] {
         self.key_bias.dims()
     }
-}
-
-/// 0, 1, 2 and so on, made on the device. Burn's `arange` uploads them, which a recorded step cannot.
-pub(super) fn counting(count: usize, device: &Device) -> Tensor<1, Int> {
-    Tensor::<1, Int>::ones([count], (device, DType::I32)).cumsum(0) - 1
 }
 
 #[derive(Module, Debug)]

@@ -2,7 +2,7 @@
 
 use super::{
     Bert, Config, Input,
-    encoder::{Norm, counting},
+    encoder::Norm,
     source::{Fault, Source},
     summed_in_order,
 };
@@ -11,7 +11,7 @@ use burn::{
     module::{Module, Param},
     tensor::{DType, Device, Int, Tensor, TensorData, activation::gelu},
 };
-use burnmark_ops::{Lookup, Ops};
+use burnmark_ops::{Lookup, Ops, counting};
 
 /// The words to predict, on the device. Each sequence has the same number of slots for them.
 #[derive(Clone, Debug)]

@@ -29,5 +29,6 @@ static CONTESTS: &[&Contest] = &[
     &crate::logit::CONTEST,
     &crate::loss::BINARY_CROSS_ENTROPY,
     &crate::loss::CROSS_ENTROPY,
+    &crate::lstm::CONTEST,
     &crate::matmul::gpu::CONTEST,
 ];

@@ -215,7 +215,7 @@ pub(super) fn slice_count(rows: usize, [outputs, inputs]: [usize; 2]) -> usize {
 }
 
 /// `gradientᵀ · x` in f32.
-fn weight_gradient(gradient: Tensor<2>, x: Tensor<2>) -> OnGpu {
+pub(super) fn weight_gradient(gradient: Tensor<2>, x: Tensor<2>) -> OnGpu {
     let ([rows, outputs], [_, inputs]) = (gradient.dims(), x.dims());
     let count = slice_count(rows, [outputs, inputs]);
     if count == 1 {

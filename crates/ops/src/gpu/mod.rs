@@ -20,6 +20,7 @@ pub(crate) mod libraries;
 pub(crate) mod linear;
 pub(crate) mod logit;
 pub(crate) mod loss;
+pub(crate) mod lstm;
 pub(crate) mod pool;
 pub(crate) mod softmax;
 

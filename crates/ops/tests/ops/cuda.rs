@@ -7,7 +7,7 @@ mod wide;
 
 use burnmark_core::{nvidia::Toolkit, testing::repository};
 use burnmark_ops::{
-    gpu::kernels::{self as models, activation, batch_norm, rows, sums, update},
+    gpu::kernels::{self as models, activation, batch_norm, lstm, rows, sums, update},
     mandel::kernel as mandel,
     matmul::kernels as matmul,
 };
@@ -93,6 +93,13 @@ fn kernels() -> Vec<(&'static str, KernelDefinition)> {
         threshold: (),
         scale: (),
     };
+    let step = || lstm::StepCompilationArg {
+        sequences: (),
+        length: (),
+        width: (),
+        step: (),
+        done: (),
+    };
     let mut kernels = Vec::new();
     // Each kernel's arguments: `B` for a buffer, `()` for a scalar, and the values known to its compiler.
     macro_rules! add {
@@ -108,6 +115,8 @@ fn kernels() -> Vec<(&'static str, KernelDefinition)> {
         sums::add_parts::AddParts(B, B, grid());
         sums::add_parts_of_two::AddPartsOfTwo(B, B, B, grid());
         rows::add_norm_sums::AddNormSums(B, B, B, grid());
+        lstm::lstm_cell::LstmCell(B, B, B, B, B, B, B, step(), true);
+        lstm::lstm_cell_backward::LstmCellBackward(B, B, B, B, B, B, B, step());
         update::sum_squares::SumSquares(B, B, (), (), ());
         update::adam::Adam(B, B, B, B, B, B, B, B, (), (), (), (), (), ());
         update::sgd::Sgd(B, B, B, B, B, B, (), (), (), ());

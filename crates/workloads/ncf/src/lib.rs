@@ -7,7 +7,7 @@ use burnmark_core::{About, Error, Result, metrics::Metric};
 use burnmark_data::ratings::{Ratings, Sample};
 use burnmark_harness::{
     Run, defaults,
-    training::{Footprint, Mode, ModelFlags, Parts, SavedWeights, Training},
+    training::{Footprint, Mode, ModelFlags, Parts, Training},
     values,
 };
 use burnmark_models::neumf::NeuMfConfig;
@@ -15,7 +15,7 @@ use burnmark_ops::optimizer::{OptimizerConfig, Rule};
 use clap::Parser;
 use results_table::ResultsTable;
 use serde::Serialize;
-use std::{path::Path, process::ExitCode};
+use std::process::ExitCode;
 use workload::Ncf;
 
 const PRESET: &str = "neumf";
@@ -83,7 +83,7 @@ pub fn main() -> ExitCode {
 fn ncf(mut flags: Flags, run: &mut Run) -> Result<()> {
     flags.training.spell_preset(&[PRESET], run);
     let training = Training::new(&flags.training, run)?;
-    let saved = saved_weights(&flags.training, &training)?;
+    let saved = training.saved_weights(&[PRESET])?;
     if let Some(saved) = &saved {
         if !run.was_given("factors") && !run.was_given("layers") {
             (flags.factors, flags.layers) = (saved.setting("factors")?, saved.setting("layers")?);
@@ -131,22 +131,6 @@ fn ncf(mut flags: Flags, run: &mut Run) -> Result<()> {
     };
     let ncf = Ncf::new(&flags, config, ratings, saved, run);
     training.run_parts(&Parts::new(&ncf, &ncf, &ncf, optimizer), run)
-}
-
-/// The checkpoint that `--model` names, or that `eval` and `infer` find in `--checkpoint-dir`.
-fn saved_weights(flags: &ModelFlags, training: &Training) -> Result<Option<SavedWeights>> {
-    let path = match (Path::new(&flags.model), &flags.checkpoint_dir) {
-        (_, Some(folder)) if !training.mode.trains() => folder,
-        _ if flags.model == PRESET => return Ok(None),
-        (path, _) if path.exists() => path,
-        (path, _) => {
-            let cause =
-                format!("no such model; give `{PRESET}`, or a folder that --checkpoint-dir filled");
-            return Err(Error::input(path, cause));
-        }
-    };
-    training.require_data_for_loaded_weights()?;
-    SavedWeights::read(path).map(Some)
 }
 
 fn ratings(flags: &Flags, training: &Training, run: &mut Run) -> Result<Ratings> {

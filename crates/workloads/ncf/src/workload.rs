@@ -72,10 +72,7 @@ impl Objective for Ncf {
 
     fn model(&self, device: &Device) -> Result<NeuMf> {
         let model = self.config.init(self.seed.named("weights"), device);
-        match &self.saved {
-            Some(saved) => saved.clone().load_into(model),
-            None => Ok(model),
-        }
+        SavedWeights::or_fresh(self.saved.as_ref(), model)
     }
 
     fn work(&self, batch: &Batch) -> Work {

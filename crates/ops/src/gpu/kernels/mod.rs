@@ -10,6 +10,7 @@
 
 pub mod activation;
 pub mod batch_norm;
+pub mod lstm;
 pub mod rows;
 pub mod sums;
 pub mod update;

@@ -1,4 +1,4 @@
-//! Timestamps as numbers or dates. Only their order matters.
+//! Timestamps as numbers or dates.
 
 use crate::{table, text::quoted};
 use jiff::{
@@ -25,7 +25,7 @@ const CLOCKS: &[&str] = &[
 
 /// One file's timestamps. One date such as 31/12/2001 decides the order of day and month for all.
 #[derive(Default)]
-pub(super) struct Times {
+pub(crate) struct Times {
     count: usize,
     is_day_first: Option<bool>,
     /// The places of dates that were read day first on trust, each with its other reading.
