@@ -117,6 +117,24 @@ pub fn assert_parity(binary: &str, flags: &str, backend: &str, script: &str) {
     );
 }
 
+/// Runs one checked step of `tuned` on `wgpu`, and holds its launches to `budget`.
+pub fn assert_launches_within(binary: &str, flags: &str, budget: u64) -> Record {
+    let mut command = workload(binary, &format!("{flags} --backend wgpu --steps 1 --warmup-steps 0"));
+    // A graph has the same launches, and takes many steps to record.
+    let record = Finished::run(command.env("BURNMARK_ARMS", "step=eager")).checked();
+    let counts = record.measurements[0].counts.expect("a GPU counts");
+    eprintln!("{flags}: {counts:?}");
+    assert!(counts.launches.is_some_and(|it| it <= budget), "{counts:?}");
+    record
+}
+
+/// A metric of the last evaluation of `split`.
+#[track_caller]
+pub fn metric(record: &Record, split: &str, name: &str) -> f64 {
+    let last = record.evaluations.iter().rfind(|it| it.split == split);
+    last.expect("that split was scored").metrics[name].expect("it is defined")
+}
+
 /// A folder with one recording stand-in under the names of the CUDA driver, NVTX and NVML.
 pub fn nvidia_stand_in() -> TempDir {
     let folder = tempfile::tempdir().expect("a temporary folder");

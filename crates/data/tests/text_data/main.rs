@@ -6,11 +6,14 @@ mod glue_exports;
 mod hub;
 mod lines;
 mod packed;
+mod parallel;
 mod ratings;
 mod references;
 mod sampling;
+mod series;
 mod squad;
 mod tokenizer;
+mod vectors;
 
 use burnmark_data::{hub::Source, tokenizer::Tokenizer};
 use std::path::PathBuf;

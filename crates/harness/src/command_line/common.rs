@@ -98,6 +98,10 @@ pub struct CommonFlags {
     #[arg(long, value_name = "DIR", conflicts_with = "out")]
     #[serde(skip)]
     pub export: Option<PathBuf>,
+    /// With --export: write a model's batches for N updates, and not only of enough for timing
+    #[arg(long, value_name = "N", value_parser = |text: &str| values::count_up_to(text, 10_000), requires = "export")]
+    #[serde(skip)]
+    pub export_steps: Option<usize>,
     /// Print who this workload is, as JSON: its unit, metrics, labels and twins
     #[arg(long)]
     #[serde(skip)]

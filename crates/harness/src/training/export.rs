@@ -62,7 +62,7 @@ pub(super) fn write<M: Module, B: HostBatch>(
     let needed = (timed_steps + run.timer.cold_steps()).min(MOST_STEPS);
     let (mut arrays, mut steps, mut bytes) = (Arrays::new(), Vec::new(), 0);
     let mut updates = plan.endless(parts.source);
-    let asked = parity_updates.or(training.flags.export_steps);
+    let asked = parity_updates.or(run.flags.export_steps);
     for step in 0..asked.unwrap_or(needed as usize) {
         let batches = updates(&model).expect("it is endless")?;
         for (index, batch) in batches.iter().enumerate() {

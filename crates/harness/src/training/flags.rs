@@ -87,10 +87,6 @@ pub struct ModelFlags {
     #[arg(long, value_name = "N", value_parser = |text: &str| values::count_up_to(text, 10_000), requires = "export")]
     #[serde(skip)]
     pub export_updates: Option<usize>,
-    /// With --export: write the batches of N updates, and not only of enough for timing
-    #[arg(long, value_name = "N", value_parser = |text: &str| values::count_up_to(text, 10_000), requires = "export", conflicts_with = "export_updates")]
-    #[serde(skip)]
-    pub export_steps: Option<usize>,
 }
 
 impl ModelFlags {
