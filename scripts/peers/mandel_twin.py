@@ -1,10 +1,9 @@
 """`mandel` in parallel numba, or in eager PyTorch."""
 
-import os
-
 import harness
+import numba_threads
 import numpy as np
-from harness import Array, Run, RunError
+from harness import Array, Run
 from timing import Steps, Work, measure, profile_by_clock
 
 
@@ -14,10 +13,7 @@ def _time(run: Run, grid: dict[str, Array], steps: Steps) -> None:
 
 
 def _numba(run: Run) -> Array:
-    if run.backend != "cpu":
-        raise RunError("unavailable", "the numba twin runs on cpu only; use --backend cpu, or --implementation pytorch")
-    # numba reads this when it is imported.
-    os.environ["NUMBA_NUM_THREADS"] = str(run.settings["threads"])
+    numba_threads.prepare(run, "use --backend cpu, or --implementation pytorch")
     import numba
 
     run.note_libraries("numba", "numpy")

@@ -59,7 +59,7 @@ class Selection(nn.Module):
             return parts[0]
         weights = self.joint.forward(torch.cat(variables, -1), context).softmax(-1).split(1, -1)
         with operator("add_scaled"):
-            total = parts[0] * weights[0]
+            total: Tensor = parts[0] * weights[0]
             for part, weight in zip(parts[1:], weights[1:], strict=True):
                 total = torch.addcmul(total, part, weight)
         return total

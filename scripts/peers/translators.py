@@ -62,7 +62,7 @@ class Attention(nn.Module):
         self.query, self.key, self.value, self.output = (nn.Linear(width, width) for _ in range(4))
 
     def by_head(self, layer: nn.Linear, x: Tensor) -> Tensor:
-        return dense(layer, x).unflatten(2, (self.heads, -1)).transpose(1, 2)
+        return torch.unflatten(dense(layer, x), 2, (self.heads, -1)).transpose(1, 2)
 
     def keys_and_values(self, x: Tensor) -> list[Tensor]:
         return [self.by_head(self.key, x), self.by_head(self.value, x)]
@@ -165,7 +165,8 @@ class Gnmt(Translator):
     def _layer(self, index: int, x: Tensor, state: State | None) -> Tensor:
         before = tuple(it[None] for it in state[index]) if state and index in state else None
         with operator("lstm"):
-            x, after = self.decoder[index](x, before)
+            result: tuple[Tensor, tuple[Tensor, Tensor]] = self.decoder[index](x, before)
+        x, after = result
         if state is not None:
             state[index] = [it[0] for it in after]
         return x

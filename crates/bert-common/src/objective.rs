@@ -3,10 +3,10 @@
 use crate::{batch, encoder::Encoder};
 use burn::tensor::{Device, Tensor};
 use burnmark_core::{Result, timing::Work};
-use burnmark_harness::training::{Batch, Input, Named, Objective};
+use burnmark_harness::training::{Batch, Blocks, Input, Named, Objective};
 use burnmark_models::bert::{self, Bert, Head};
 use burnmark_ops::Ops;
-use std::path::Path;
+use std::{ops::Range, path::Path};
 
 impl Encoder {
     /// Under the span head, a row is the start logits and then the end logits.
@@ -54,6 +54,10 @@ impl Objective for Encoder {
         loss.into()
     }
 
+    fn blocks(&self) -> Option<&dyn Blocks<Bert, Input>> {
+        matches!(self.head, Head::Sequence { .. }).then_some(self)
+    }
+
     fn save(&self, model: &Bert, folder: &Path) -> Result<()> {
         self.save(model, folder)
     }
@@ -64,5 +68,28 @@ impl Objective for Encoder {
             config["bert"]["pooler_dropout"] = self.pooler_dropout.into();
         }
         config
+    }
+}
+
+impl Blocks<Bert, Input> for Encoder {
+    fn count(&self) -> usize {
+        self.config.layers
+    }
+
+    fn block_of(&self, weight: &str) -> usize {
+        Bert::layer_of(&self.config, weight)
+    }
+
+    fn forward_blocks(
+        &self,
+        model: &Bert,
+        blocks: Range<usize>,
+        incoming: Option<Tensor<4>>,
+        input: &Input,
+        ops: &Ops,
+    ) -> Tensor<4> {
+        let incoming = incoming.map(|it| it.flatten(1, 3));
+        (model.classify_layers(ops, &batch::tokens(input), blocks, incoming))
+            .unsqueeze_dims(&[2, 3])
     }
 }

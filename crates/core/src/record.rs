@@ -188,6 +188,9 @@ pub struct Measurement {
     pub error: Option<f64>,
     /// Further things done a second, such as `tokens`, `bytes` or `iterations`.
     pub rates: BTreeMap<String, f64>,
+    /// Further numbers that are no rates, such as a mean `batch_size` or a stage's idle share.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub figures: BTreeMap<String, f64>,
     /// The time of the steps left out while kernels compiled and were tuned.
     pub cold_start_ms: Option<f64>,
     /// The mean time of each phase of a step.

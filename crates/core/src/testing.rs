@@ -119,7 +119,10 @@ pub fn assert_parity(binary: &str, flags: &str, backend: &str, script: &str) {
 
 /// Runs one checked step of `tuned` on `wgpu`, and holds its launches to `budget`.
 pub fn assert_launches_within(binary: &str, flags: &str, budget: u64) -> Record {
-    let mut command = workload(binary, &format!("{flags} --backend wgpu --steps 1 --warmup-steps 0"));
+    let mut command = workload(
+        binary,
+        &format!("{flags} --backend wgpu --steps 1 --warmup-steps 0"),
+    );
     // A graph has the same launches, and takes many steps to record.
     let record = Finished::run(command.env("BURNMARK_ARMS", "step=eager")).checked();
     let counts = record.measurements[0].counts.expect("a GPU counts");

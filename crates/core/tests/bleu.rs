@@ -22,9 +22,22 @@ print(json.dumps([corpus() for _ in range(500)]))
 fn it_is_sacrebleus() {
     let printed = succeed(python().args(["-c", CORPORA]));
     let corpora: Vec<(Vec<String>, Vec<String>, f64)> = serde_json::from_str(&printed).unwrap();
-    assert!(corpora.iter().filter(|it| it.2 > 0.0 && it.2 < 99.0).count() > 100);
+    assert!(
+        corpora
+            .iter()
+            .filter(|it| it.2 > 0.0 && it.2 < 99.0)
+            .count()
+            > 100
+    );
     for (own, references, expected) in corpora {
-        let score = bleu(own.iter().zip(&references).map(|(own, reference)| (&**own, &**reference)));
-        assert!((score - expected).abs() < 1e-6, "{score} for {expected}: {own:?} {references:?}");
+        let score = bleu(
+            own.iter()
+                .zip(&references)
+                .map(|(own, reference)| (&**own, &**reference)),
+        );
+        assert!(
+            (score - expected).abs() < 1e-6,
+            "{score} for {expected}: {own:?} {references:?}"
+        );
     }
 }

@@ -17,6 +17,25 @@ pub enum Activation {
     Relu(Option<Mask>),
 }
 
+impl Activation {
+    /// `first` is the index of the first value in its whole matrix.
+    pub(crate) fn apply(self, first: usize, values: &mut [f32]) {
+        let Self::Relu(mask) = self else { return };
+        vectorized(
+            #[inline(always)]
+            || {
+                // Not `max`, which would hide a NaN from the loss.
+                for value in values.iter_mut() {
+                    *value = if *value < 0.0 { 0.0 } else { *value };
+                }
+                if let Some(mask) = mask {
+                    mask.apply(first, values);
+                }
+            },
+        );
+    }
+}
+
 /// A layer whose `weight` is [outputs, inputs], as in PyTorch. Activations are row-major.
 #[derive(Clone, Copy, Debug)]
 pub struct Linear {
@@ -49,22 +68,11 @@ impl Linear {
         if let Some(bias) = bias {
             product = product.bias(bias);
         }
-        let Activation::Relu(mask) = activation else {
+        if let Activation::None = activation {
             return product.to_vec();
-        };
+        }
         let activate = |row: usize, column: usize, values: &mut [f32]| {
-            vectorized(
-                #[inline(always)]
-                || {
-                    // Not `max`, which would hide a NaN from the loss.
-                    for value in values.iter_mut() {
-                        *value = if *value < 0.0 { 0.0 } else { *value };
-                    }
-                    if let Some(mask) = mask {
-                        mask.apply(row * self.outputs + column, values);
-                    }
-                },
-            );
+            activation.apply(row * self.outputs + column, values)
         };
         product.then(&activate).to_vec()
     }

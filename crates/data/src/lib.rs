@@ -4,6 +4,7 @@
 #![deny(clippy::print_stderr, clippy::print_stdout)]
 
 mod bad_rows;
+pub mod breakout;
 pub mod catalog;
 pub mod corpus;
 pub mod fingerprint;
@@ -17,7 +18,9 @@ pub mod packed;
 pub mod parallel;
 mod place;
 pub mod ratings;
+pub mod relations;
 pub mod series;
+pub mod sky;
 mod split_files;
 pub mod squad;
 mod table;

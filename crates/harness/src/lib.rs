@@ -17,4 +17,4 @@ pub mod training;
 pub use command_line::{defaults, values};
 pub use devices::Backend;
 pub use entry::{main, main_as, main_with};
-pub use run::{Delivery, Output, Run};
+pub use run::{Delivery, EndPhase, Output, Run, Stopwatch};

@@ -193,6 +193,13 @@ fn measurement_lines(measurement: &Measurement) -> Vec<String> {
             .collect();
         lines.push(format!("phases, largest first: {}", phases.join(", ")));
     }
+    let figures = Vec::from_iter(
+        measurement
+            .figures
+            .iter()
+            .map(|(name, value)| format!("{name} {}", (*value as f32))),
+    );
+    lines.extend((!figures.is_empty()).then(|| figures.join(", ")));
     lines.extend(measurement.counts.map(counts));
     if !measurement.last_losses.is_empty() {
         lines.push(format!(

@@ -106,6 +106,15 @@ pub(crate) fn in_counts(counts: &mut [i32], width: usize) {
     }
 }
 
+/// The same for a list of merges, whose first two change places, or whose last is lost.
+pub(crate) fn in_order<T>(list: &mut Vec<T>) {
+    match current() {
+        Some(Fault::Output) if list.len() > 1 => list.swap(0, 1),
+        Some(Fault::OutputRow) => drop(list.pop()),
+        _ => {}
+    }
+}
+
 /// The same for an optimizer, whose output is a step of `rate` along `gradient`.
 pub(crate) fn in_update(rate: &mut f64, gradient: Values) -> Values {
     match current() {

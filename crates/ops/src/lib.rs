@@ -29,6 +29,7 @@ mod loss;
 mod lstm;
 pub mod mandel;
 pub mod matmul;
+pub mod merging;
 pub mod optimizer;
 mod packing;
 pub mod parameters;
@@ -39,6 +40,7 @@ pub mod runtime;
 mod tape;
 pub mod tensor_file;
 mod text_conv;
+pub mod transport;
 mod watch;
 
 pub use attention::{AttentionOptions, counting};

@@ -207,6 +207,16 @@ pub struct Gradients(pub(crate) BTreeMap<String, DispatchTensor>);
 impl Gradients {
     /// Runs the backward pass.
     pub fn of(loss: &Tensor<1>, model: &impl Module) -> Self {
+        Self::of_with::<1>(loss, model, None).0
+    }
+
+    /// The same, with the gradient of one more leaf.
+    #[doc(hidden)]
+    pub fn of_with<const N: usize>(
+        loss: &Tensor<1>,
+        model: &impl Module,
+        leaf: Option<&Tensor<N>>,
+    ) -> (Self, Option<Tensor<N>>) {
         struct Take(burn::tensor::Gradients, Gradients);
         impl Visit for Take {
             fn visit<const D: usize>(&mut self, name: String, tensor: &Tensor<D>) {
@@ -217,7 +227,8 @@ impl Gradients {
         }
         let mut take = Take(loss.backward(), Self::default());
         visit(model, &mut take);
-        take.1
+        let of_leaf = leaf.and_then(|it| it.grad_remove(&mut take.0));
+        (take.1, of_leaf)
     }
 
     pub fn from_host(arrays: Arrays, device: &Device) -> Self {

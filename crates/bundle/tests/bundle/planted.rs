@@ -111,8 +111,13 @@ fn in_resnet() {
 
 #[test]
 fn in_textcnn() {
-    let line = "textcnn --width 7 --filters 9 --windows 2 --seq-length 9 --batch-size 5 --dropout 0";
-    assert_each_is_caught(line, &[("text_conv", &[0, 1, 2])], &["adam", "embedding", "linear"]);
+    let line =
+        "textcnn --width 7 --filters 9 --windows 2 --seq-length 9 --batch-size 5 --dropout 0";
+    assert_each_is_caught(
+        line,
+        &[("text_conv", &[0, 1, 2])],
+        &["adam", "embedding", "linear"],
+    );
 }
 
 #[test]
@@ -125,14 +130,22 @@ fn in_tft() {
         ("softmax", &[0]),
     ];
     let line = "tft --width 8 --heads 2 --past 5 --horizon 3 --season 3 --batch-size 3";
-    assert_each_is_caught(line, operators, &["adam", "add_norm", "dropout", "embedding", "linear"]);
+    assert_each_is_caught(
+        line,
+        operators,
+        &["adam", "add_norm", "dropout", "embedding", "linear"],
+    );
 }
 
 #[test]
 fn in_translation() {
     let small = "nmt --backend cpu --width 16 --layers 2 --vocabulary 20 --seq-length 4 --bucket-width 1 --batch-size 12";
     let here = Path::new(".");
-    assert_caught(&format!("{small} --model gnmt"), here, faults(("additive_scores", &[0, 1, 2])));
+    assert_caught(
+        &format!("{small} --model gnmt"),
+        here,
+        faults(("additive_scores", &[0, 1, 2])),
+    );
     let operators = ["attend_to_past", "attend_to_source", "likeliest_words"];
     let faults = operators.into_iter().map(|it| format!("{it}:output"));
     assert_caught(&format!("{small} --mode infer"), here, faults);
@@ -143,6 +156,8 @@ fn in_the_kernels() {
     assert_each_is_caught("matmul --size 300x170x230", &[("matmul", &[])], &[]);
     let line = "mandel --width 67 --height 31 --iterations 100";
     assert_each_is_caught(line, &[("escape_times", &[])], &[]);
+    assert_each_is_caught("transport-sweep --size 5", &[("sweep", &[])], &[]);
+    assert_each_is_caught("cell-merge --sources 200", &[("merges", &[])], &[]);
 }
 
 /// A run on a GPU is slow to start, so each operator gets one error in either pass.

@@ -9,9 +9,11 @@ pub mod max_pool;
 pub mod mean_pool;
 mod planes;
 mod transforms;
+mod unpadded;
 mod windows;
 mod winograd;
 
+pub use unpadded::Unpadded;
 pub use windows::Windows;
 
 use crate::{gemm::Epilogue, simd::vectorized};

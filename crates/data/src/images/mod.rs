@@ -11,6 +11,7 @@ mod loader;
 mod model_classes;
 mod pending;
 mod reference;
+mod region;
 mod set;
 mod splits;
 mod synthetic;

@@ -8,20 +8,43 @@ fn read(content: impl AsRef<[u8]>) -> Result<Vec<Option<Vec<f32>>>> {
     Ok(Vectors::read(&folder.path().join("vectors"), &words)?.rows)
 }
 
-const ENTRIES: [(&str, [f32; 2]); 3] = [("Cat", [9.0, 9.0]), ("Paris", [1.5, -2.0]), ("cat", [0.25, 0.0])];
+const ENTRIES: [(&str, [f32; 2]); 3] = [
+    ("Cat", [9.0, 9.0]),
+    ("Paris", [1.5, -2.0]),
+    ("cat", [0.25, 0.0]),
+];
 
 fn binary(line_end: &[u8]) -> Vec<u8> {
-    let entry = |(word, values): (&str, [f32; 2])| [word.as_bytes(), b" ", &values.map(f32::to_le_bytes).concat(), line_end].concat();
+    let entry = |(word, values): (&str, [f32; 2])| {
+        [
+            word.as_bytes(),
+            b" ",
+            &values.map(f32::to_le_bytes).concat(),
+            line_end,
+        ]
+        .concat()
+    };
     [b"3 2\n".to_vec(), ENTRIES.map(entry).concat()].concat()
 }
 
 #[test]
 fn each_layout_gives_the_same_vectors_and_the_exact_case_wins() {
-    let glove = ENTRIES.map(|(word, [x, y])| format!("{word} {x} {y}\n")).concat();
+    let glove = ENTRIES
+        .map(|(word, [x, y])| format!("{word} {x} {y}\n"))
+        .concat();
     let word2vec = format!("3 2\n{}", glove.replace('\n', " \r\n"));
     let with_blanks = format!("{glove}. . . 1 2\n");
-    for content in [glove.into(), word2vec.into(), with_blanks.into(), binary(b"\n"), binary(b"")] {
-        assert_eq!(read(content).unwrap(), [Some(vec![0.25, 0.0]), Some(vec![1.5, -2.0]), None]);
+    for content in [
+        glove.into(),
+        word2vec.into(),
+        with_blanks.into(),
+        binary(b"\n"),
+        binary(b""),
+    ] {
+        assert_eq!(
+            read(content).unwrap(),
+            [Some(vec![0.25, 0.0]), Some(vec![1.5, -2.0]), None]
+        );
     }
 }
 

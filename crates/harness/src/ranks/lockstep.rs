@@ -81,6 +81,9 @@ impl<S: Steps> Steps for Lockstep<'_, S> {
                 "a rank ran out of data before rank 0; give every host the same --data",
             ));
         };
+        if self.ranks.is_pipeline {
+            return Ok(Some((input, own)));
+        }
         let total_of = |name: &str| {
             let counts = intents.iter().flat_map(|intent| &intent.counts);
             counts

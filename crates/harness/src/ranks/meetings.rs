@@ -27,6 +27,8 @@ pub(super) trait Transport: Send + Sync {
     fn gather(&self, bytes: &[u8]) -> Option<Vec<Vec<u8>>>;
     fn sum(&self, own: &[f32], total: &mut [f32]);
     fn sum_halves(&self, own: &[f16], total: &mut [f16]);
+    /// Between two ranks alone.
+    fn swap(&self, peer: usize, bytes: Option<&[u8]>, receives: bool) -> Vec<u8>;
     fn leave(&self) {}
 }
 
@@ -44,12 +46,18 @@ impl Transport for Alone {
     fn sum_halves(&self, own: &[f16], total: &mut [f16]) {
         total.copy_from_slice(own);
     }
+
+    fn swap(&self, _: usize, _: Option<&[u8]>, _: bool) -> Vec<u8> {
+        unreachable!("a process alone has no peer")
+    }
 }
 
 #[derive(Clone)]
 pub(crate) struct Ranks {
     pub index: usize,
     pub count: usize,
+    /// Whether they are the stages of one model, which all see every example.
+    pub is_pipeline: bool,
     transport: Arc<dyn Transport>,
     /// Set once every rank knows of a failure, after which they meet no more.
     failed: Arc<AtomicBool>,
@@ -60,6 +68,7 @@ impl Ranks {
         Self {
             index,
             count,
+            is_pipeline: false,
             transport: Arc::new(transport),
             failed: Arc::default(),
         }
@@ -67,6 +76,15 @@ impl Ranks {
 
     pub fn alone() -> Self {
         Self::new(0, 1, Alone)
+    }
+
+    /// Those among which the examples are shared out.
+    pub fn sharers(&self) -> Self {
+        if self.is_pipeline {
+            Self::alone()
+        } else {
+            self.clone()
+        }
     }
 
     /// Rank 0 alone prints and writes.
@@ -118,6 +136,12 @@ impl Ranks {
     /// Like [`Self::sum`].
     pub fn sum_halves(&self, own: &[f16], total: &mut [f16]) {
         self.transport.sum_halves(own, total);
+    }
+
+    /// Sends `bytes` to `peer`, and if it `receives`, gives what that rank sends meanwhile. A peer
+    /// that has failed never answers: it ends itself, and the launcher then ends the rest.
+    pub fn swap(&self, peer: usize, bytes: Option<&[u8]>, receives: bool) -> Vec<u8> {
+        self.transport.swap(peer, bytes, receives)
     }
 
     fn meet(&self, kind: u8, bytes: &[u8]) -> Result<Vec<Vec<u8>>> {

@@ -8,8 +8,9 @@ use mpi::{
     collective::{SystemOperation, UnsafeUserOperation},
     datatype::PartitionMut,
     ffi::MPI_Datatype,
+    request::WaitGuard,
     topology::SimpleCommunicator,
-    traits::{Communicator, CommunicatorCollectives},
+    traits::{Communicator, CommunicatorCollectives, Destination, Source},
 };
 use std::ffi::{c_int, c_void};
 
@@ -69,6 +70,19 @@ impl Transport for World {
             total.reinterpret_cast_mut(),
             &add,
         );
+    }
+
+    fn swap(&self, peer: usize, bytes: Option<&[u8]>, receives: bool) -> Vec<u8> {
+        let world = SimpleCommunicator::world();
+        let peer = world.process_at_rank(peer as c_int);
+        mpi::request::scope(|scope| {
+            let _sending = bytes.map(|bytes| WaitGuard::from(peer.immediate_send(scope, bytes)));
+            if receives {
+                peer.receive_vec().0
+            } else {
+                Vec::new()
+            }
+        })
     }
 
     fn leave(&self) {

@@ -99,7 +99,10 @@ impl Run<'_> {
             .for_each(|measurement| measurement.error = Some(error));
     }
 
-    fn measurements_named(&mut self, name: &str) -> impl Iterator<Item = &mut Measurement> {
+    pub(super) fn measurements_named(
+        &mut self,
+        name: &str,
+    ) -> impl Iterator<Item = &mut Measurement> {
         self.recorder
             .record
             .measurements

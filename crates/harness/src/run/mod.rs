@@ -7,6 +7,7 @@ mod feed;
 mod instruments;
 mod limits;
 mod measure;
+mod stopwatch;
 #[cfg(feature = "gpu")]
 pub(crate) mod tuning;
 
@@ -14,3 +15,4 @@ pub(crate) use conclusion::CHECKPOINT_MEASUREMENT;
 pub use context::Run;
 pub use feed::Delivery;
 pub use measure::Output;
+pub use stopwatch::{EndPhase, Stopwatch};

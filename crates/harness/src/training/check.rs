@@ -7,6 +7,8 @@ use super::{
     digest::sketch,
     parts::Parts,
     perturbation::perturbed_model,
+    phases::Phases,
+    pipeline::Stage,
 };
 use crate::run::Run;
 use burn::{module::Module, tensor::TensorData};
@@ -64,6 +66,11 @@ pub(super) fn check<M: Module, B: HostBatch>(
     if run.flags.compile_only {
         return checker.compile(timed, small);
     }
+    if let Some((stage, batch)) = Stage::of(parts.objective, &run.timer.ranks).zip(small.as_ref()) {
+        run.check("the stages' gradients against the whole model's", || {
+            checker.stages(&stage, batch)
+        })?;
+    }
     let rows = output_rows(parts.objective, timed);
     let expected = checker.outputs_on(&checker.reference, &timed.select(&rows))?;
     if checker.ops.is_reference() && checker.reference.tuned_operators().is_empty() {
@@ -71,6 +78,9 @@ pub(super) fn check<M: Module, B: HostBatch>(
         run.recorder.record.check.status = CheckStatus::Reference;
     } else {
         let compared = match trains {
+            true if run.timer.ranks.is_pipeline => {
+                "each stage's gradients against the whole model's, and its outputs, loss, gradients and an update"
+            }
             true => "outputs, loss, gradients and an update",
             false => "outputs",
         };
@@ -111,6 +121,35 @@ impl<M: Module, B: HostBatch> Checker<'_, M, B> {
         let model = perturbed_model(objective, &ops.device().clone().autodiff(), draw)?;
         let (loss, gradients) = loss_and_gradients(objective, &model, batches, ops)?;
         Ok((model, loss, gradients))
+    }
+
+    /// Holds this rank's share of a pipeline's gradients to those of the whole model, on the same
+    /// device. Two batches are enough for the stages to overlap.
+    fn stages(&self, stage: &Stage<M, B>, batch: &B) -> Result<Verdict> {
+        let (objective, ops) = (self.parts.objective, &self.ops);
+        let (model, batches) = (
+            perturbed_model(objective, &ops.device().clone().autodiff(), 0)?,
+            [batch.clone(), batch.reshuffled()],
+        );
+        let (_, mut expected) = loss_and_gradients(objective, &model, &batches, ops)?;
+        let floor = self.tolerances.gradient_floor * root_mean_square(expected.values());
+        expected.retain(|name, _| stage.owns(name));
+        let passed = stage.differentiate(
+            &stage.keep_own(model, ops.device()),
+            &batches,
+            |_| ops.clone(),
+            &mut Phases::off(),
+        )?;
+        let (mut verdict, actual) = (Verdict::default(), passed.gradients.to_host()?);
+        compare_each(
+            &mut verdict,
+            "stage's gradient",
+            &actual,
+            &expected,
+            |_| floor,
+            self.tolerances.gradient,
+        );
+        Ok(verdict)
     }
 
     /// The run's own half of the check, for the kernels that it needs.

@@ -4,7 +4,9 @@
 //! is written first: a run resumed from the older last one reaches the same best again.
 
 use super::{
+    batch::HostBatch,
     learner::Learner,
+    pipeline::Stage,
     plan::Plan,
     saved::{BEST, History, Notes, OPTIMIZER_PREFIX, RESIDUAL_PREFIX, SavedWeights},
 };
@@ -74,14 +76,10 @@ impl Checkpoints {
     pub fn save_last(
         &self,
         learner: &Learner<impl Module>,
-        residuals: Arrays,
+        arrays: Arrays,
         history: History,
         record: &Record,
     ) -> Result<()> {
-        let mut arrays = parameters::weights(learner.model())?;
-        arrays.extend(residuals);
-        let state = learner.optimizer.state()?.into_iter();
-        arrays.extend(state.map(|(slot, array)| (format!("{OPTIMIZER_PREFIX}{slot}"), array)));
         let notes = Notes {
             updates: learner.updates,
             optimizer_updates: learner.optimizer.updates(),
@@ -136,8 +134,25 @@ impl Checkpoints {
     }
 }
 
-/// Every rank's residual, on rank 0. Every rank must call it.
-pub(super) fn gather_residuals<M>(learner: &Learner<M>) -> Result<Arrays> {
+/// All of the last checkpoint's arrays, on rank 0. Every rank must call it.
+pub(super) fn gather_last<M: Module, B: HostBatch>(
+    learner: &Learner<M>,
+    stage: Option<&Stage<M, B>>,
+) -> Result<Arrays> {
+    let mut arrays = gather_residuals(learner)?;
+    if stage.is_some() || learner.exchange.ranks.is_first() {
+        let whole = |own| match stage {
+            Some(stage) => stage.gather(own),
+            None => Ok(own),
+        };
+        arrays.extend(whole(parameters::weights(learner.model())?)?);
+        let state = whole(learner.optimizer.state()?)?.into_iter();
+        arrays.extend(state.map(|(slot, array)| (format!("{OPTIMIZER_PREFIX}{slot}"), array)));
+    }
+    Ok(arrays)
+}
+
+fn gather_residuals<M>(learner: &Learner<M>) -> Result<Arrays> {
     let (mut residuals, ranks) = (Arrays::new(), &learner.exchange.ranks);
     for rank in 0..ranks.count {
         let values =
@@ -159,8 +174,10 @@ pub(super) fn restore<M: Module>(
     learner: &mut Learner<M>,
     config: OptimizerConfig,
     plan: &Plan,
+    owns: impl Fn(&str) -> bool,
 ) -> Result<History> {
     require_whole(&saved, config, plan)?;
+    saved.optimizer_state.retain(|name, _| owns(name));
     let model = learner.model.take().map(|it| saved.take_weights(it));
     learner.model = model.transpose()?;
     let (notes, device) = (saved.notes, learner.ops.device());

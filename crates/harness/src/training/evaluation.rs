@@ -111,12 +111,12 @@ impl<M: Module, B: HostBatch> Evaluation<'_, '_, M, B> {
         let expected = batches
             .size_hint()
             .1
-            .map(|it| it.div_ceil(ranks.count) as u64);
+            .map(|it| it.div_ceil(ranks.sharers().count) as u64);
         let mut consume = |batch: &B, outputs: &[Vec<f32>]| {
             require_finite(outputs).map(|()| consume(batch, outputs))
         };
         let mut passes =
-            Passes::new(objective, model, stream(batches), run).scored_by(&mut consume, ranks);
+            Passes::new(objective, model, stream(batches), run).scored_by(&mut consume, &ranks);
         timer.time_all(
             run.recorder,
             &mut totals.meter,

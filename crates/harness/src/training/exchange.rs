@@ -209,6 +209,12 @@ impl Exchange {
         Ok(bytes)
     }
 
+    /// What a stage of a pipeline has waited and sent in a step.
+    pub fn note(&mut self, wait: Duration, bytes: u64) {
+        self.pending.wait += wait;
+        self.pending.bytes += bytes;
+    }
+
     /// Keeps the traffic of this sample's steps, unless they were cold.
     pub fn settle(&mut self, sample: &StepSample) {
         let pending = std::mem::take(&mut self.pending);

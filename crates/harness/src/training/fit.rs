@@ -5,6 +5,7 @@ use super::{
     checkpoint::{self, Checkpoints},
     learner::Learner,
     parts::Parts,
+    pipeline::Stage,
     plan::Plan,
     replicas,
     saved::{History, SavedWeights},
@@ -14,7 +15,7 @@ use super::{
     updates::Updates,
 };
 use crate::run::{CHECKPOINT_MEASUREMENT, Run};
-use burn::module::Module;
+use burn::{module::Module, tensor::Device};
 use burnmark_core::{
     Error, ErrorKind, Result,
     events::Event,
@@ -42,6 +43,7 @@ struct Fit<'a, 'run, M: Module, B: HostBatch> {
     plan: &'a Plan,
     run: &'a mut Run<'run>,
     updates: Updates<'a, M, B>,
+    stage: Option<Stage<'a, M, B>>,
     meter: Meter,
     scoring: Scoring<'a, M, B>,
     /// Its clocks stand where this run took over.
@@ -90,7 +92,9 @@ impl<'a, 'run, M: Module, B: HostBatch> Fit<'a, 'run, M, B> {
         let model =
             training.starting_model(parts.objective, &run.device().clone().autodiff(), run)?;
         let mut learner = Learner::new(model, parts.optimizer, flags.compress, run);
-        let restore = |saved| checkpoint::restore(saved, &mut learner, parts.optimizer, plan);
+        let stage = Stage::of(parts.objective, &ranks);
+        let owns = |name: &str| stage.as_ref().is_none_or(|it| it.owns(name));
+        let restore = |saved| checkpoint::restore(saved, &mut learner, parts.optimizer, plan, owns);
         let mut history = last.map(restore).transpose()?.unwrap_or_default();
         if flags.resume {
             replicas::require_agreement(learner.model(), run.record(), &ranks)?;
@@ -117,6 +121,7 @@ impl<'a, 'run, M: Module, B: HostBatch> Fit<'a, 'run, M, B> {
             first_step: run.recorder.clock.now(),
             checkpoint_meter: Meter::new(CHECKPOINT_MEASUREMENT, "checkpoints"),
             best_weights: None,
+            stage,
             checkpoints,
             history,
             scoring,
@@ -193,8 +198,10 @@ impl<'a, 'run, M: Module, B: HostBatch> Fit<'a, 'run, M, B> {
 
     fn evaluate(&mut self, epoch: u64) -> Result<()> {
         let learner = &self.updates.learner;
-        let model =
-            replicas::with_first_ranks_statistics(learner.model().valid(), &self.run.timer.ranks)?;
+        let model = replicas::with_first_ranks_statistics(
+            learner.model().valid(),
+            &self.run.timer.ranks.sharers(),
+        )?;
         let evaluations = (self.scoring).score(&model, Some(epoch), learner.updates, self.run)?;
         let deciding = evaluations.first().cloned();
         let deciding =
@@ -205,10 +212,20 @@ impl<'a, 'run, M: Module, B: HostBatch> Fit<'a, 'run, M, B> {
         let (scorer, main) = (self.parts.scorer, &self.scoring.main_metrics);
         let best = self.history.best.as_ref();
         if best.is_none_or(|best| scorer.is_better(&deciding.metrics, &best.metrics, main)) {
-            let weights = parameters::weights(&model)?;
-            self.checkpoint(|fit, checkpoints| {
+            let mut weights = parameters::weights(&model)?;
+            if let Some(stage) = &self.stage {
+                weights = stage.gather(weights)?;
+            }
+            self.checkpoint(self.run.recorder.clock.now(), |fit, checkpoints| {
                 checkpoints.save_best(&weights, &deciding, fit.run.record())?;
-                fit.parts.objective.save(&model, &checkpoints.folder)
+                let whole = fit
+                    .stage
+                    .as_ref()
+                    .map(|it| it.assemble(weights.clone(), &Device::flex()));
+                (fit.parts.objective).save(
+                    whole.transpose()?.as_ref().unwrap_or(&model),
+                    &checkpoints.folder,
+                )
             })?;
             (self.best_weights, self.history.best) = (Some(weights), Some(deciding));
         }
@@ -257,8 +274,9 @@ impl<'a, 'run, M: Module, B: HostBatch> Fit<'a, 'run, M, B> {
         if self.checkpoints.is_none() {
             return Ok(());
         }
-        let residuals = checkpoint::gather_residuals(&self.updates.learner)?;
-        self.checkpoint(|fit, checkpoints| {
+        let started = self.run.recorder.clock.now();
+        let arrays = checkpoint::gather_last(&self.updates.learner, self.stage.as_ref())?;
+        self.checkpoint(started, |fit, checkpoints| {
             let (learner, [elapsed_s, elapsed_training_s]) =
                 (&fit.updates.learner, fit.elapsed_s());
             let history = History {
@@ -266,18 +284,21 @@ impl<'a, 'run, M: Module, B: HostBatch> Fit<'a, 'run, M, B> {
                 elapsed_training_s,
                 ..fit.history.clone()
             };
-            checkpoints.save_last(learner, residuals, history, fit.run.record())?;
+            checkpoints.save_last(learner, arrays, history, fit.run.record())?;
             checkpoints.keep_newest(fit.training.flags.keep_checkpoints, learner.updates)
         })
     }
 
     /// Runs `save` if there is a folder for checkpoints, timed under its own name.
-    fn checkpoint(&mut self, save: impl FnOnce(&Self, &Checkpoints) -> Result<()>) -> Result<()> {
+    fn checkpoint(
+        &mut self,
+        started: Duration,
+        save: impl FnOnce(&Self, &Checkpoints) -> Result<()>,
+    ) -> Result<()> {
         let writes = self.run.timer.ranks.is_first();
         let Some(checkpoints) = self.checkpoints.as_ref().filter(|_| writes) else {
             return Ok(());
         };
-        let started = self.run.recorder.clock.now();
         save(self, checkpoints)?;
         self.checkpoint_meter.enter(&mut StepSample {
             steps: 1,
@@ -290,12 +311,20 @@ impl<'a, 'run, M: Module, B: HostBatch> Fit<'a, 'run, M, B> {
     }
 
     fn finish(mut self) -> Result<Outcome<B>> {
-        let last = self.updates.learner.model().valid();
-        let best = match (self.best_weights.take(), &self.checkpoints) {
+        // The scorer's last step is rank 0's alone, so there a pipeline's model is put together.
+        let is_first = self.run.timer.ranks.is_first();
+        let last = match self.stage.is_some() && is_first {
+            true => self.parts.objective.model(self.run.device())?,
+            false => self.updates.learner.model().valid(),
+        };
+        let best = match (
+            self.best_weights.take().filter(|_| is_first),
+            &self.checkpoints,
+        ) {
             (Some(mut weights), _) => {
                 parameters::load(last, &mut weights).map_err(Error::internal)?
             }
-            (None, Some(checkpoints)) if self.run.timer.ranks.is_first() => {
+            (None, Some(checkpoints)) if is_first => {
                 SavedWeights::read(&checkpoints.folder)?.load_into(last)?
             }
             (None, _) => last,

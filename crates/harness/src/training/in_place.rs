@@ -83,7 +83,9 @@ impl<B: HostBatch> InPlace<B> {
     }
 
     fn move_in<M: Module>(&mut self, learner: &mut Learner<M>) {
-        if !Resident::suits(learner.model(), &learner.optimizer, &learner.ops) {
+        if learner.exchange.ranks.is_pipeline
+            || !Resident::suits(learner.model(), &learner.optimizer, &learner.ops)
+        {
             return;
         }
         // Ranks exchange their gradients on the host, and so keep the scale there.

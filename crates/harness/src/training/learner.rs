@@ -5,6 +5,7 @@ use super::{
     compression::Compression,
     exchange::{Contribution, Exchange},
     phases::Phases,
+    pipeline::Stage,
     traits::{AnyObjective, Objective},
 };
 use crate::run::Run;
@@ -129,6 +130,11 @@ pub(super) fn differentiate_inputs<M: Module, B: HostBatch, I: Borrow<B::Input>>
     Ok((gradients, Loss { total, terms }))
 }
 
+/// The operators for each of an update's batches.
+fn dropping(ops: &Ops, seed: Option<Seed>) -> impl Fn(u64) -> Ops {
+    move |index| seed.map_or_else(|| ops.clone(), |it| ops.with_dropout(it.at(index)))
+}
+
 /// A model in training, with all that a checkpoint holds of it.
 pub struct Learner<M> {
     /// Empty only inside an update, where the optimizer must own it to work in place.
@@ -179,6 +185,9 @@ impl<M: Module> Learner<M> {
         rate: f64,
     ) -> Result<Loss> {
         self.phases.begin_step();
+        if let Some(stage) = Stage::of(objective, &self.exchange.ranks) {
+            return self.update_stage(&stage, batches, rate);
+        }
         let (gradients, loss) = self.gradients(objective, batches, None)?;
         if let Some(gradients) = gradients {
             let step = |model| self.optimizer.step(model, gradients, rate, &self.ops);
@@ -186,6 +195,45 @@ impl<M: Module> Learner<M> {
         }
         self.end_update()?;
         Ok(loss)
+    }
+
+    fn update_stage<B: HostBatch>(
+        &mut self,
+        stage: &Stage<M, B>,
+        batches: &[B],
+        rate: f64,
+    ) -> Result<Loss> {
+        let (model, ops) = (
+            self.model.as_ref().expect("no update is under way"),
+            &self.ops,
+        );
+        let ops_for = dropping(ops, self.dropout_seed());
+        let passed = stage.differentiate(model, batches, ops_for, &mut self.phases)?;
+        let (own, began) = (
+            self.optimizer
+                .squares_to_clip(&passed.gradients, ops)?
+                .unwrap_or(0.0),
+            Instant::now(),
+        );
+        // JSON has no NaN.
+        let all = (self.exchange.ranks).gather(&[own, passed.loss.into()].map(f64::to_bits))?;
+        let [squares, loss] =
+            [0, 1].map(|at| all.iter().map(|it| f64::from_bits(it[at])).sum::<f64>());
+        self.exchange
+            .note(passed.idle + began.elapsed(), passed.sent_bytes);
+        self.phases.end("wait for ranks")?;
+        let share = if squares > 0.0 {
+            (own / squares).sqrt()
+        } else {
+            1.0
+        };
+        let step = |model| (self.optimizer).step_part(model, passed.gradients, rate, share, ops);
+        self.model = self.model.take().map(step);
+        let total = Tensor::from_floats([loss as f32], ops.device());
+        self.end_update().map(|()| Loss {
+            total,
+            terms: Named(Vec::new()),
+        })
     }
 
     pub(super) fn dropout_seed(&self) -> Option<Seed> {
@@ -199,8 +247,8 @@ impl<M: Module> Learner<M> {
         batches: &[B],
         on_device: Option<Tensor<1>>,
     ) -> Result<(Option<Gradients>, Loss)> {
-        let (ops, seed, overlaps) = (&self.ops, self.dropout_seed(), self.overlaps);
-        let ops_for = |index| seed.map_or_else(|| ops.clone(), |it| ops.with_dropout(it.at(index)));
+        let (ops, overlaps) = (&self.ops, self.overlaps);
+        let ops_for = dropping(ops, self.dropout_seed());
         let model = self.model.as_ref().expect("no update is under way");
         let device = ops.device().clone().autodiff();
         let upload = |index: usize, _: &Ops| match overlaps {

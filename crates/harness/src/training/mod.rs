@@ -26,6 +26,7 @@ mod parts;
 mod passes;
 mod perturbation;
 mod phases;
+mod pipeline;
 mod plan;
 mod positions;
 #[cfg(feature = "gpu")]
@@ -48,6 +49,7 @@ pub use flags::{Mode, ModelFlags};
 pub use generation::Tick;
 pub use learner::{Learner, Loss};
 pub use parts::{Parts, Scorer};
+pub use pipeline::{Blocks, PipelineFlags};
 pub use plan::Decay;
 pub use positions::Batches;
 pub use saved::SavedWeights;

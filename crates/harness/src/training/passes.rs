@@ -5,6 +5,7 @@ use super::replay::{OpsFor, Replayer, Results, Step};
 use super::{
     batch::{HostBatch, Largest, Named},
     phases::Phases,
+    pipeline::Stage,
     traits::{AnyObjective, Stream, stream, work_of},
 };
 use crate::{
@@ -36,6 +37,7 @@ pub(super) struct Passes<'a, M: Module, B: HostBatch> {
     replayer: Option<(Replayer<B>, u64)>,
     stream: Stream<'a, M, B>,
     sharers: Ranks,
+    stage: Option<Stage<'a, M, B>>,
     consumer: Option<Consumer<'a, B>>,
     queued: Vec<Round<B>>,
     pub phases: Phases,
@@ -73,6 +75,7 @@ impl<'a, M: Module, B: HostBatch + 'a> Passes<'a, M, B> {
             replayer: None,
             stream,
             sharers: Ranks::alone(),
+            stage: None,
             consumer: None,
             queued: Vec::new(),
             phases: Phases::where_free(run.recorder.clock, run.ops()),
@@ -82,10 +85,11 @@ impl<'a, M: Module, B: HostBatch + 'a> Passes<'a, M, B> {
         }
     }
 
-    pub fn scored_by(self, consumer: Consumer<'a, B>, sharers: Ranks) -> Self {
+    pub fn scored_by(self, consumer: Consumer<'a, B>, ranks: &Ranks) -> Self {
         Self {
             consumer: Some(consumer),
-            sharers,
+            sharers: ranks.sharers(),
+            stage: Stage::of(self.objective, ranks),
             ..self
         }
     }
@@ -121,7 +125,10 @@ impl<M: Module, B: HostBatch> Passes<'_, M, B> {
             false => batch.upload(self.ops.device()),
         };
         self.phases.end("upload")?;
-        let outputs = self.objective.forward(self.model, &input, &self.ops);
+        let outputs = match &self.stage {
+            Some(stage) => stage.outputs(self.model, &input, &self.ops)?,
+            None => self.objective.forward(self.model, &input, &self.ops),
+        };
         self.phases.end("forward")?;
         Ok((Some(input), outputs))
     }

@@ -4,6 +4,7 @@ use super::{
     batch::HostBatch,
     flags::{Mode, ModelFlags},
     parts::Parts,
+    pipeline::Stage,
     plan::Plan,
     replicas,
     saved::SavedWeights,
@@ -109,7 +110,8 @@ impl Training {
             Mode::Train | Mode::Fit => (3.0, footprint.saved_activations),
             Mode::Infer | Mode::Eval => (1.0, footprint.largest_activation),
         };
-        let weights = footprint.parameters * 4.0 * copies;
+        let stages = run.timer.ranks.count / run.timer.ranks.sharers().count;
+        let weights = footprint.parameters * 4.0 * copies / stages as f64;
         run.require_device_memory(weights, "choose a smaller model")?;
         run.require_host_memory(footprint.parameters * 4.0, "choose a smaller model")?;
         let batch = self.batch_size as f64 * activations * bytes_per_value;
@@ -126,7 +128,7 @@ impl Training {
         parts: &Parts<M, B>,
         run: &mut Run,
     ) -> Result<Plan> {
-        let (examples, ranks) = (parts.source.examples(), run.timer.ranks.clone());
+        let (examples, ranks) = (parts.source.examples(), run.timer.ranks.sharers());
         if examples == 0 && self.mode != Mode::Eval {
             return Err(Error::usage(
                 "the data has no training examples; use --mode eval, or other --data",
@@ -175,7 +177,11 @@ impl Training {
         device: &Device,
         run: &mut Run,
     ) -> Result<M> {
-        let mut model = objective.model(device)?;
+        // A stage's device gets only its own part, once training begins.
+        let stage = Stage::of(objective, &run.timer.ranks);
+        stage.iter().try_for_each(Stage::require_blocks)?;
+        let mut model =
+            objective.model(&stage.map_or(device.clone(), |_| Device::flex().autodiff()))?;
         if let Some(folder) = self
             .flags
             .checkpoint_dir

@@ -3,6 +3,7 @@
 
 use super::{
     batch::{Batch, HostBatch, Named},
+    pipeline::Blocks,
     positions::Batches,
 };
 use burn::{module::Module, tensor::Device};
@@ -49,6 +50,11 @@ pub trait Objective<B: HostBatch = Batch> {
     /// values has a gradient that is mostly rounding.
     fn fewest_checked_rows(&self) -> usize {
         1
+    }
+
+    /// How the model is cut for a pipeline, if it can be.
+    fn blocks(&self) -> Option<&dyn Blocks<Self::Model, B::Input>> {
+        None
     }
 
     /// Adds files of the workload's own for a new best model to the checkpoints' folder.

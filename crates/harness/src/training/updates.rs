@@ -7,6 +7,7 @@ use super::{
     exchange::measurement_of_ranks,
     learner::{Learner, Loss},
     phases::{self, Phases},
+    pipeline::Stage,
     plan::Plan,
     traits::{AnyObjective, Stream, stream, work_of},
 };
@@ -42,12 +43,18 @@ pub(super) struct Updates<'a, M: Module, B: HostBatch> {
 
 impl<'a, M: Module, B: HostBatch + 'a> Updates<'a, M, B> {
     pub fn new(
-        learner: Learner<M>,
+        mut learner: Learner<M>,
         objective: AnyObjective<'a, M, B>,
         plan: &'a Plan,
         stream: Stream<'a, M, Vec<B>>,
         run: &Run,
     ) -> Self {
+        if let Some(stage) = Stage::of(objective, &run.timer.ranks) {
+            learner.model = learner
+                .model
+                .take()
+                .map(|it| stage.keep_own(it, run.device()));
+        }
         Self {
             #[cfg(feature = "gpu")]
             in_place: InPlace::new(run),
@@ -82,7 +89,32 @@ impl<'a, M: Module, B: HostBatch + 'a> Updates<'a, M, B> {
         }
         #[cfg(feature = "gpu")]
         (self.in_place).check(&mut self.learner, self.objective, run)?;
-        let measurement = measurement_of_ranks(&meter, counts, traffic, &run.timer.ranks)?;
+        let mut measurement = measurement_of_ranks(&meter, counts, traffic, &run.timer.ranks)?;
+        if let Some((_, batches)) = largest
+            .as_ref()
+            .filter(|_| timer.ranks.is_pipeline && meter.steps() > 0)
+        {
+            let own = [
+                measurement.timed_s,
+                parameters::count(self.learner.model()) as f64,
+            ];
+            let stages = timer
+                .ranks
+                .gather(&own)?
+                .into_iter()
+                .zip(&measurement.by_rank);
+            for (stage, ([time, parameters], rank)) in stages.enumerate() {
+                let figures = [
+                    ("idle_share", rank.wait_s / time),
+                    ("parameters", parameters),
+                ];
+                (measurement.figures).extend(
+                    figures.map(|(name, value)| (format!("{name}_of_stage_{stage}"), value)),
+                );
+            }
+            let ideal = (timer.ranks.count - 1) as f64 / (batches + timer.ranks.count - 1) as f64;
+            measurement.figures.insert("ideal_idle_share".into(), ideal);
+        }
         Ok((measurement, largest.map(|(batch, _)| batch)))
     }
 }

@@ -29,6 +29,7 @@ use pretraining::WordHead;
 use roberta::Roberta;
 use serde::Serialize;
 use source::{Fault, Source};
+use std::ops::Range;
 
 /// What is put on top of the encoder.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -139,15 +140,55 @@ impl Bert {
     }
 
     fn encode(&self, ops: &Ops, input: &Input) -> Tensor<2> {
-        let embedded = self.embeddings.forward(ops, &self.config, input);
-        let layers = self.layers.iter().enumerate();
-        layers.fold(
-            ops.layer("embeddings", embedded),
-            |hidden, (index, layer)| {
-                let hidden = layer.forward(ops, &self.config, input, hidden, None);
-                ops.layer(format_args!("layer.{index}"), hidden)
-            },
-        )
+        self.encode_layers(ops, input, 0..self.layers.len(), None)
+    }
+
+    fn encode_layers(
+        &self,
+        ops: &Ops,
+        input: &Input,
+        layers: Range<usize>,
+        incoming: Option<Tensor<2>>,
+    ) -> Tensor<2> {
+        let embedded = || {
+            ops.layer(
+                "embeddings",
+                self.embeddings.forward(ops, &self.config, input),
+            )
+        };
+        layers.fold(incoming.unwrap_or_else(embedded), |hidden, index| {
+            let hidden = self.layers[index].forward(ops, &self.config, input, hidden, None);
+            ops.layer(format_args!("layer.{index}"), hidden)
+        })
+    }
+
+    /// Some layers of [`Bert::classify`]. The embeddings go with the first, and the head with the last.
+    pub fn classify_layers(
+        &self,
+        ops: &Ops,
+        input: &Input,
+        layers: Range<usize>,
+        incoming: Option<Tensor<2>>,
+    ) -> Tensor<2> {
+        let (is_last, hidden) = (
+            layers.end == self.layers.len(),
+            self.encode_layers(ops, input, layers, incoming),
+        );
+        if is_last {
+            self.sequence_logits(ops, input, hidden, self.config.head_dropout)
+        } else {
+            hidden
+        }
+    }
+
+    /// The layer that a weight goes with, in [`Bert::classify_layers`].
+    pub fn layer_of(config: &Config, weight: &str) -> usize {
+        let mut parts = weight.split('.');
+        match (parts.next(), parts.next().and_then(|it| it.parse().ok())) {
+            (Some("embeddings"), _) => 0,
+            (Some("layers"), Some(index)) => index,
+            _ => config.layers - 1,
+        }
     }
 }
 

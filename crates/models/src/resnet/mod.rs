@@ -15,6 +15,7 @@ use burn::{
 use burnmark_core::random::Seed;
 use burnmark_ops::{BatchNorm, ConvNorm, Maps, Ops, Shortcut};
 use config::{BlockShape, ConvShape};
+use std::ops::Range;
 
 #[derive(Module, Debug)]
 struct Conv {
@@ -134,17 +135,75 @@ impl ResNet {
 
     /// From normalised images, [batch, height, width, 3], to logits, [batch, classes], in f32.
     pub fn forward(&self, ops: &Ops, images: Tensor<4>) -> Tensor<2> {
-        let stem = [self.conv1.with(&self.bn1)];
-        let maps = ops.conv_block(ops.maps(images), &stem, Shortcut::None);
-        let mut maps = ops.layer_of_maps("stem", ops.max_pool(maps, 3, 2));
-        let stages = [&self.layer1, &self.layer2, &self.layer3, &self.layer4];
-        for (blocks, stage) in stages.into_iter().zip(1..) {
-            for (index, block) in blocks.iter().enumerate() {
-                let output = block.forward(ops, maps);
-                maps = ops.layer_of_maps(format_args!("layer{stage}.{index}"), output);
-            }
+        self.logits(ops, self.through(ops, images, 0..self.blocks().count()))
+    }
+
+    /// Some blocks of [`ResNet::forward`]. The stem goes with the first, which takes the images, and
+    /// the classifier with the last, which gives [batch, classes, 1, 1].
+    pub fn forward_blocks(&self, ops: &Ops, x: Tensor<4>, blocks: Range<usize>) -> Tensor<4> {
+        let (is_last, maps) = (
+            blocks.end == self.blocks().count(),
+            self.through(ops, x, blocks),
+        );
+        if is_last {
+            self.logits(ops, maps).unsqueeze_dims(&[2, 3])
+        } else {
+            maps.into_tensor()
         }
-        let logits = self.fc.forward(ops, ops.global_average(maps));
-        ops.layer("fc", logits.cast(DType::F32))
+    }
+
+    /// The block that a weight goes with, in [`ResNet::forward_blocks`].
+    pub fn block_of(config: &Config, weight: &str) -> usize {
+        let mut numbers = weight
+            .trim_start_matches("layer")
+            .split('.')
+            .map(|it| it.parse::<usize>().ok());
+        match (numbers.next().flatten(), numbers.next().flatten()) {
+            (Some(stage), Some(index)) => {
+                config.depths.iter().take(stage - 1).sum::<usize>() + index
+            }
+            _ if weight.starts_with("fc.") => config.depths.iter().sum::<usize>() - 1,
+            _ => 0,
+        }
+    }
+
+    /// Each with its stage, from 1, and its index there.
+    fn blocks(&self) -> impl Iterator<Item = (usize, usize, &Block)> {
+        let stages = [&self.layer1, &self.layer2, &self.layer3, &self.layer4]
+            .into_iter()
+            .zip(1..);
+        stages.flat_map(|(blocks, stage)| {
+            blocks
+                .iter()
+                .enumerate()
+                .map(move |(index, it)| (stage, index, it))
+        })
+    }
+
+    fn through(&self, ops: &Ops, x: Tensor<4>, blocks: Range<usize>) -> Maps {
+        let maps = if blocks.start == 0 {
+            let maps = ops.conv_block(ops.maps(x), &[self.conv1.with(&self.bn1)], Shortcut::None);
+            ops.layer_of_maps("stem", ops.max_pool(maps, 3, 2))
+        } else {
+            ops.maps_again(x)
+        };
+        (self.blocks().take(blocks.end).skip(blocks.start)).fold(
+            maps,
+            |maps, (stage, index, block)| {
+                ops.layer_of_maps(
+                    format_args!("layer{stage}.{index}"),
+                    block.forward(ops, maps),
+                )
+            },
+        )
+    }
+
+    fn logits(&self, ops: &Ops, maps: Maps) -> Tensor<2> {
+        ops.layer(
+            "fc",
+            self.fc
+                .forward(ops, ops.global_average(maps))
+                .cast(DType::F32),
+        )
     }
 }

@@ -3,6 +3,7 @@
 #[cfg(feature = "gpu")]
 pub(crate) mod contests;
 mod tuned;
+mod unpadded;
 
 use crate::{
     Ops,
@@ -36,6 +37,14 @@ const TO_CHANNELS_LAST: [usize; 4] = [0, 2, 3, 1];
 /// kernels take them last.
 #[derive(Clone, Debug)]
 pub struct Maps(Tensor<4>);
+
+impl Maps {
+    /// For a pipeline's next stage, whose [`Ops::maps_again`] takes it.
+    #[doc(hidden)]
+    pub fn into_tensor(self) -> Tensor<4> {
+        self.0
+    }
+}
 
 /// Under autodiff it uses the batch's statistics and updates the running ones; otherwise it uses those.
 #[derive(Module, Debug)]
@@ -104,6 +113,11 @@ impl Ops {
             true => Maps(images),
             false => Maps(self.lowered(images).permute(TO_CHANNELS_FIRST)),
         }
+    }
+
+    #[doc(hidden)]
+    pub fn maps_again(&self, tensor: Tensor<4>) -> Maps {
+        Maps(self.lowered(tensor))
     }
 
     /// [`Ops::layer`], for maps.

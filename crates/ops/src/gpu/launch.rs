@@ -69,12 +69,12 @@ impl Carrier for OnGpu {
     }
 }
 
-pub(super) fn floats(shape: impl Into<Shape>) -> TensorSpec {
+pub(crate) fn floats(shape: impl Into<Shape>) -> TensorSpec {
     TensorSpec::new(shape.into(), DType::F32)
 }
 
 /// When its turn comes, `fill` gets the inputs, made contiguous, and new outputs to write.
-pub(super) fn queue<const N: usize, const M: usize>(
+pub(crate) fn queue<const N: usize, const M: usize>(
     name: &'static str,
     inputs: [OnGpu; N],
     outputs: [TensorSpec; M],
@@ -154,7 +154,7 @@ pub(crate) fn element(tensor: &CubeTensor) -> ElemType {
     dtype_to_storage_type(tensor.dtype)
 }
 
-pub(super) fn cube() -> CubeDim {
+pub(crate) fn cube() -> CubeDim {
     CubeDim::new_1d(UNITS)
 }
 

@@ -122,6 +122,16 @@ impl Optimizer {
             self.updates += 1;
             return model;
         }
+        self.step_by_tensor(model, gradients, rate, ops)
+    }
+
+    fn step_by_tensor<M: Module>(
+        &mut self,
+        model: M,
+        gradients: Gradients,
+        rate: f64,
+        ops: &Ops,
+    ) -> M {
         let arm = self.arm(&gradients, ops);
         let _op = ops.operator("optimizer");
         crate::faults::enter(self.operator());
@@ -133,6 +143,35 @@ impl Optimizer {
             arm,
         };
         parameters::replace(model, &mut pass)
+    }
+
+    /// The squares that clipping adds up, if it clips. It waits for the device.
+    #[doc(hidden)]
+    pub fn squares_to_clip(&self, gradients: &Gradients, ops: &Ops) -> Result<Option<f64>> {
+        let squares = || match ops.on_cpu() && ops.implementation() == crate::Implementation::Tuned
+        {
+            true => Ok(tuned::squares(gradients)),
+            false => Ok(f64::from(parameters::read(gradients.norm(ops))?[0]).powi(2)),
+        };
+        self.config.clip_norm.map(|_| squares()).transpose()
+    }
+
+    /// [`Self::step`] for a part of a model, whose gradients' norm is this `share` of the whole's.
+    #[doc(hidden)]
+    pub fn step_part<M: Module>(
+        &mut self,
+        model: M,
+        gradients: Gradients,
+        rate: f64,
+        share: f64,
+        ops: &Ops,
+    ) -> M {
+        let whole = self.config.clip_norm;
+        self.config.clip_norm = whole.map(|limit| limit * share);
+        // Our GPU arm pays only where it keeps its buffers from step to step.
+        let model = self.step_by_tensor(model, gradients, rate, ops);
+        self.config.clip_norm = whole;
+        model
     }
 
     fn operator(&self) -> &'static str {

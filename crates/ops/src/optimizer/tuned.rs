@@ -5,16 +5,14 @@ use crate::{host::Values, parameters::Gradients};
 use burn::tensor::Tensor;
 use burnmark_cpu::update::{Adam, Sgd, sum_of_squares};
 
+pub(super) fn squares(gradients: &Gradients) -> f64 {
+    (gradients.0.values())
+        .map(|it| sum_of_squares(&Values::of_any(it.clone())))
+        .sum()
+}
+
 pub(super) fn clip_factor(gradients: &Gradients, limit: f64) -> f32 {
-    let gradients = gradients
-        .0
-        .values()
-        .map(|gradient| Values::of_any(gradient.clone()));
-    let norm = gradients
-        .map(|gradient| sum_of_squares(&gradient))
-        .sum::<f64>()
-        .sqrt();
-    (limit / (norm + CLIP_EPSILON)).min(1.0) as f32
+    (limit / (squares(gradients).sqrt() + CLIP_EPSILON)).min(1.0) as f32
 }
 
 impl Update {

@@ -10,6 +10,8 @@ use burnmark_ops::{
     gpu::kernels::{self as models, activation, batch_norm, lstm, rows, sums, update},
     mandel::kernel as mandel,
     matmul::kernels as matmul,
+    merging::kernel as merging,
+    transport::kernel as transport,
 };
 use cubecl::{
     Compiler,
@@ -100,6 +102,13 @@ fn kernels() -> Vec<(&'static str, KernelDefinition)> {
         step: (),
         done: (),
     };
+    let front = || transport::FrontCompilationArg {
+        size: (),
+        number: (),
+        ambient: (),
+        pulse: (),
+        lit: (),
+    };
     let mut kernels = Vec::new();
     // Each kernel's arguments: `B` for a buffer, `()` for a scalar, and the values known to its compiler.
     macro_rules! add {
@@ -117,6 +126,8 @@ fn kernels() -> Vec<(&'static str, KernelDefinition)> {
         rows::add_norm_sums::AddNormSums(B, B, B, grid());
         lstm::lstm_cell::LstmCell(B, B, B, B, B, B, B, step(), true);
         lstm::lstm_cell_backward::LstmCellBackward(B, B, B, B, B, B, B, step());
+        transport::wavefront::Wavefront(B, B, B, B, B, front(), 32);
+        merging::merge_rounds::MergeRounds(B, B, B, (), (), (), 32);
         update::sum_squares::SumSquares(B, B, (), (), ());
         update::adam::Adam(B, B, B, B, B, B, B, B, (), (), (), (), (), ());
         update::sgd::Sgd(B, B, B, B, B, B, (), (), (), ());

@@ -5,7 +5,8 @@ use crate::assert_ran;
 use burn::tensor::{DType, Device, Int, Tensor, TensorData};
 use burnmark_core::{check::relative_error, random::Seed};
 use burnmark_ops::{
-    AttentionOptions, Implementation, Lookup, LstmOptions, Ops, Precision, gpu::Keys, parameters::read,
+    AttentionOptions, Implementation, Lookup, LstmOptions, Ops, Precision, gpu::Keys,
+    parameters::read,
 };
 use rand::RngExt;
 use std::process::Command;
@@ -243,12 +244,27 @@ fn sums_agree_with_and_without_subgroups() {
 fn an_lstm_with_a_mask_and_a_state_in_both_directions() {
     let (sequences, length, width) = (27, 4, 11);
     for is_reversed in [false, true] {
-        let shapes = [[sequences, length * 4 * width], [4 * width, width], [2 * sequences, width]];
+        let shapes = [
+            [sequences, length * 4 * width],
+            [4 * width, width],
+            [2 * sequences, width],
+        ];
         assert_arms_agree(shapes, |ops, [gates, weight, state]| {
             let mask = (0..sequences * length).map(|at| f32::from(at % length <= at / length % 5));
-            let mask = Tensor::from_data(TensorData::new(mask.collect(), [sequences, length]), &gates.device());
-            let options = LstmOptions { state: Some(state), mask: Some(mask), is_reversed };
-            let (outputs, state) = ops.lstm(gates.reshape([sequences, length, 4 * width]), weight, options);
+            let mask = Tensor::from_data(
+                TensorData::new(mask.collect(), [sequences, length]),
+                &gates.device(),
+            );
+            let options = LstmOptions {
+                state: Some(state),
+                mask: Some(mask),
+                is_reversed,
+            };
+            let (outputs, state) = ops.lstm(
+                gates.reshape([sequences, length, 4 * width]),
+                weight,
+                options,
+            );
             assert_ran(ops, "lstm", "ours");
             Tensor::cat(vec![outputs.flatten(0, 1), state], 0)
         });

@@ -5,7 +5,10 @@ use burnmark_bert_common::{
     glue::{self, GlueFlags, TableFlags},
 };
 use burnmark_core::Result;
-use burnmark_harness::{Run, defaults, training::Training};
+use burnmark_harness::{
+    Run, defaults,
+    training::{PipelineFlags, Training},
+};
 use clap::Parser;
 use serde::Serialize;
 use std::process::ExitCode;
@@ -23,6 +26,9 @@ struct Flags {
     #[command(flatten)]
     #[serde(flatten)]
     bert: BertFlags,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pipeline: PipelineFlags,
 }
 
 pub fn main() -> ExitCode {
@@ -30,7 +36,7 @@ pub fn main() -> ExitCode {
 }
 
 fn bert_glue(flags: Flags, run: &mut Run) -> Result<()> {
-    let training = Training::new(&flags.bert.training, run)?;
+    let training = Training::with_pipeline(&flags.bert.training, &flags.pipeline, run)?;
     let (bert, table) = (&flags.bert, &flags.table);
     let task = table.find_task(&flags.glue, None, bert, &training, run)?;
     let mut encoder = Encoder::find_as(None, bert, table.input, glue::head(task), &training, run)?;

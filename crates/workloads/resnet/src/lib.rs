@@ -8,7 +8,7 @@ use burnmark_core::{About, Result, metrics::Metric, record::Warning};
 use burnmark_data::images::ImageData;
 use burnmark_harness::{
     Run, defaults,
-    training::{Decay, Footprint, Mode, ModelFlags, Parts, Training},
+    training::{Decay, Footprint, Mode, ModelFlags, Parts, PipelineFlags, Training},
     values,
 };
 use burnmark_models::resnet::PRESETS;
@@ -49,6 +49,9 @@ struct Flags {
     #[command(flatten)]
     #[serde(flatten)]
     training: ModelFlags,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pipeline: PipelineFlags,
     /// The side of the square that the model sees [default: the loaded model's, else 224]
     #[arg(long, value_name = "PIXELS", value_parser = clap::value_parser!(u32).range(1..=4096))]
     image_size: Option<u32>,
@@ -123,7 +126,7 @@ fn resnet(mut flags: Flags, run: &mut Run) -> Result<()> {
         model.learning_rate = RATE_PER_IMAGE * images as f64;
         run.set_setting("learning_rate", model.learning_rate);
     }
-    let training = Training::new(&flags.training, run)?;
+    let training = Training::with_pipeline(&flags.training, &flags.pipeline, run)?;
     let mut network = Network::find(&flags, &training)?;
     let size = network.preprocessing.size;
     run.set_setting("image_size", size);

@@ -1,20 +1,20 @@
 //! A ResNet and its images, as the harness trains and scores them.
 
 use crate::{Flags, network::Network};
-use burn::tensor::Device;
+use burn::tensor::{Device, Tensor};
 use burnmark_core::{Result, metrics, random::Seed, record, timing::Work};
 use burnmark_data::images::{ImageBatch, ImageData, Loader, LoaderOptions, View};
 use burnmark_harness::{
     Run,
     training::{
-        Batch, Batches, Evaluation, Input, Mode, Named, Objective, Scorer, Scores, Source, Stream,
-        stream,
+        Batch, Batches, Blocks, Evaluation, Input, Mode, Named, Objective, Scorer, Scores, Source,
+        Stream, stream,
     },
 };
 use burnmark_models::resnet::ResNet;
 use burnmark_ops::Ops;
 use rand::seq::SliceRandom;
-use std::path::Path;
+use std::{ops::Range, path::Path};
 
 pub struct Classification {
     flags: Flags,
@@ -116,12 +116,41 @@ impl Objective for Classification {
         VALUES_IN_A_NORM.div_ceil(side * side)
     }
 
+    fn blocks(&self) -> Option<&dyn Blocks<ResNet, Input>> {
+        Some(self)
+    }
+
     fn save(&self, model: &ResNet, folder: &Path) -> Result<()> {
         self.network.save(model, self.data.classes(), folder)
     }
 
     fn export_config(&self) -> serde_json::Value {
         serde_json::json!(self.network.config)
+    }
+}
+
+impl Blocks<ResNet, Input> for Classification {
+    fn count(&self) -> usize {
+        self.network.config.depths.iter().sum()
+    }
+
+    fn block_of(&self, weight: &str) -> usize {
+        ResNet::block_of(&self.network.config, weight)
+    }
+
+    fn forward_blocks(
+        &self,
+        model: &ResNet,
+        blocks: Range<usize>,
+        incoming: Option<Tensor<4>>,
+        input: &Input,
+        ops: &Ops,
+    ) -> Tensor<4> {
+        model.forward_blocks(
+            ops,
+            incoming.unwrap_or_else(|| input.floats("images")),
+            blocks,
+        )
     }
 }
 
