@@ -1,9 +1,14 @@
 //! What the tests of every crate share. Not part of the public interface.
 
+mod ranks;
 pub mod server;
 
+pub use ranks::{
+    assert_ranks_match_one_process, assert_stages_match_one_process, has_mpi,
+    kill_a_rank_at_the_first_checkpoint, on_ranks,
+};
+
 use crate::{
-    check::relative_error,
     host,
     record::{self, CheckStatus, Record},
 };
@@ -222,41 +227,6 @@ impl TraceSpan {
     }
 }
 
-/// Whether a workload was built with the `mpi` feature. Tests of ranks are skipped without it.
-pub fn has_mpi(binary: &str) -> bool {
-    let has_it = succeed(Command::new(binary).arg("--version")).contains("MPI");
-    if !has_it {
-        skip("this build has no MPI");
-    }
-    has_it
-}
-
-/// `command` on several ranks of this host, which talk through shared memory alone.
-pub fn on_ranks(ranks: usize, command: &Command) -> Command {
-    let mut mpirun = Command::new("mpirun");
-    mpirun.args(
-        "--allow-run-as-root --oversubscribe --bind-to none --mca btl self,vader -np".split(' '),
-    );
-    mpirun
-        .arg(ranks.to_string())
-        .arg(command.get_program())
-        .args(command.get_args());
-    mpirun.envs(
-        command
-            .get_envs()
-            .filter_map(|(name, value)| Some((name, value?))),
-    );
-    mpirun.env(
-        "GLOO_SOCKET_IFNAME",
-        if cfg!(target_os = "macos") {
-            "lo0"
-        } else {
-            "lo"
-        },
-    );
-    mpirun
-}
-
 /// All the weights of a folder's last checkpoint, in the order of their names.
 pub fn last_weights(folder: &Path) -> Vec<f32> {
     let bytes = std::fs::read(folder.join("last.safetensors")).expect("a last checkpoint");
@@ -281,41 +251,6 @@ pub fn put_nan_in_best(folder: &Path, weight: &str) {
     let key = bytes.windows(8).position(|it| it == b"checksum");
     bytes[key.expect("it has a checksum")] = b'_';
     std::fs::write(path, bytes).expect("the folder is writable");
-}
-
-/// Holds a `fit` on two and three ranks to the same in one process: its weights, its count of
-/// examples and its scores. `flags` must turn dropout off and state the global batch size.
-pub fn assert_ranks_match_one_process(binary: &str, flags: &str) {
-    let fit = |ranks: usize, more: &str| {
-        let folder = tempfile::tempdir().expect("a temporary folder");
-        let mut command = workload(binary, &format!("{flags} {more} --backend cpu --no-check"));
-        command.arg("--checkpoint-dir").arg(folder.path());
-        let record = Finished::run(&mut on_ranks(ranks, &command)).ok();
-        assert_eq!(record.ranks as usize, ranks);
-        (last_weights(folder.path()), record.evaluations)
-    };
-    let (expected, scores) = fit(1, "");
-    // The yardstick is what training does to the weights, which is little beside their size.
-    let (untrained, _) = fit(1, "--learning-rate 1e-20");
-    let learned = relative_error(&untrained, &expected, 0.0);
-    for ranks in [2, 3] {
-        let (weights, evaluations) = fit(ranks, "");
-        let error = relative_error(&weights, &expected, 0.0) / learned;
-        eprintln!("{ranks} ranks differ by {error:.1e} of the change in the weights");
-        assert!(error < 1e-3);
-        assert_eq!(evaluations.len(), scores.len());
-        for (shared, alone) in evaluations.iter().zip(&scores) {
-            assert_eq!(
-                (shared.examples, shared.update),
-                (alone.examples, alone.update)
-            );
-            for (name, value) in &alone.metrics {
-                let difference =
-                    shared.metrics[name].unwrap_or_default() - value.unwrap_or_default();
-                assert!(difference.abs() < 1e-3, "{shared:?} and {alone:?}");
-            }
-        }
-    }
 }
 
 /// A finished run, in a folder of its own.

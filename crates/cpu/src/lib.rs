@@ -19,6 +19,7 @@ pub mod merging;
 pub mod peak;
 mod pieces;
 mod row_math;
+mod shares;
 pub mod simd;
 pub mod text_conv;
 pub mod transport;

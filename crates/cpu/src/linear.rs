@@ -3,6 +3,7 @@
 use crate::{
     dropout::Mask,
     gemm::{Matrix, Product},
+    shares::{product_of_share, sum_of_shares},
     simd::vectorized,
 };
 use rayon::prelude::*;
@@ -118,8 +119,19 @@ impl Linear {
     }
 
     pub fn weight_gradient(self, gradient: &[f32], input: &[f32]) -> Vec<f32> {
-        let input = Matrix::new(input, self.rows, self.inputs);
-        Product::new(Matrix::new(gradient, self.rows, self.outputs).t(), input).to_vec()
+        let shares = self.rows / (4 * (self.inputs + self.outputs)).max(512);
+        sum_of_shares(self.rows, shares, |rows| {
+            let [gradient, input] =
+                [(gradient, self.outputs), (input, self.inputs)].map(|(values, width)| {
+                    Matrix::new(&values[rows.start * width..], rows.len(), width)
+                });
+            // One column lies as one row does, and only a row fills the vectors.
+            let product = match self.inputs {
+                1 => Product::new(input.t(), gradient),
+                _ => Product::new(gradient.t(), input),
+            };
+            product_of_share(product, rows.len(), self.rows)
+        })
     }
 
     #[inline(always)]

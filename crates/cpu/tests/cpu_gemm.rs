@@ -166,3 +166,33 @@ fn a_short_output_is_refused() {
     let matrix = Matrix::new(&[1.0; 4], 2, 2);
     Product::new(matrix, matrix).write(&mut [0.0; 3], 2);
 }
+
+#[test]
+fn weight_gradients_over_many_rows_match_f64() {
+    let mut random = Xoshiro256PlusPlus::seed_from_u64(5);
+    for [rows, inputs, outputs] in [[4099, 1, 19], [2050, 21, 1], [5003, 17, 9], [7, 1, 3]] {
+        let [gradient, input] = [outputs, inputs].map(|width| {
+            Vec::from_iter((0..rows * width).map(|_| random.random_range(-1.0..1.0f32)))
+        });
+        let layer = burnmark_cpu::linear::Linear {
+            rows,
+            inputs,
+            outputs,
+        };
+        for (at, got) in layer
+            .weight_gradient(&gradient, &input)
+            .into_iter()
+            .enumerate()
+        {
+            let term = |row: usize| {
+                f64::from(gradient[row * outputs + at / inputs])
+                    * f64::from(input[row * inputs + at % inputs])
+            };
+            let expected: f64 = (0..rows).map(term).sum();
+            assert!(
+                (f64::from(got) - expected).abs() < 1e-3,
+                "{layer:?} at {at}"
+            );
+        }
+    }
+}

@@ -7,6 +7,7 @@ use super::{Convolution, Windows, add, sum_of_shares};
 use crate::{
     gemm::{Epilogue, Matrix, Product, transpose},
     pieces::{filled, zeros},
+    shares::product_of_share,
 };
 use rayon::prelude::*;
 use std::{borrow::Cow, ops::Range};
@@ -86,15 +87,9 @@ impl Direct {
         let gradient = sum_of_shares(count, shares, |pixels| {
             let gradient = &output_gradient[pixels.start * self.filters..];
             let gradient = Matrix::new(gradient, pixels.len(), self.filters);
-            let fills_threads = count / pixels.len() >= rayon::current_num_threads();
+            let share = pixels.len();
             self.with_patches(input, pixels, |patches| {
-                let product = Product::new(gradient.t(), patches);
-                if fills_threads {
-                    product.serial()
-                } else {
-                    product
-                }
-                .to_vec()
+                product_of_share(Product::new(gradient.t(), patches), share, count)
             })
         });
         self.in_weight_order(gradient)

@@ -16,10 +16,12 @@ mod winograd;
 pub use unpadded::Unpadded;
 pub use windows::Windows;
 
-use crate::{gemm::Epilogue, simd::vectorized};
+use crate::{
+    gemm::Epilogue,
+    shares::{add, sum_of_shares},
+};
 use direct::Direct;
 use rayon::prelude::*;
-use std::ops::Range;
 use winograd::Winograd;
 
 /// A convolution without bias. Its weights are `[filters, channels, kernel, kernel]`, as PyTorch's.
@@ -89,35 +91,4 @@ impl Convolution {
     fn weight_length(&self) -> usize {
         self.filters * self.windows.channels * self.windows.kernel.pow(2)
     }
-}
-
-/// Adds up `over(range)` for at most `shares` ranges that cover `0..count`, in parallel.
-///
-/// Threads that shared a small weight gradient would each read all the maps, so they share the
-/// maps instead. `shares` must depend on the shape alone, for the result's bits depend on it.
-fn sum_of_shares(
-    count: usize,
-    shares: usize,
-    over: impl Fn(Range<usize>) -> Vec<f32> + Sync,
-) -> Vec<f32> {
-    let shares = 1 << shares.clamp(1, 8).ilog2();
-    let edge = |share: usize| count * share / shares;
-    let mut parts: Vec<_> = (0..shares)
-        .into_par_iter()
-        .map(|share| over(edge(share)..edge(share + 1)))
-        .collect();
-    let mut sums = parts.swap_remove(0);
-    parts.iter().for_each(|part| add(&mut sums, part));
-    sums
-}
-
-fn add(sums: &mut [f32], terms: &[f32]) {
-    vectorized(
-        #[inline(always)]
-        || {
-            sums.iter_mut()
-                .zip(terms)
-                .for_each(|(sum, term)| *sum += term)
-        },
-    );
 }

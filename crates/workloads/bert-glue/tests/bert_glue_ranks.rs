@@ -1,7 +1,7 @@
 //! BERT under `mpirun`. It needs a build with `--features burnmark-harness/mpi`.
 
 use burnmark_core::{
-    check::relative_error,
+    record::{Record, Status},
     testing::{self, Finished, assert_ranks_match_one_process, has_mpi},
 };
 
@@ -16,44 +16,43 @@ fn ranks_end_with_the_weights_of_one_process() {
     }
 }
 
+const SMALL: &str = "--seq-length 16 --dropout 0 --max-examples 24 --learning-rate 1e-4";
+
 #[test]
-fn two_stages_end_with_the_weights_of_the_unsplit_model_and_save_all_of_them() {
+fn two_stages_end_with_the_weights_of_the_unsplit_model() {
     if !has_mpi(BINARY) {
         return;
     }
-    let model = "--backend cpu --seq-length 16 --dropout 0 --max-examples 24 --batch-size 8";
-    let fit = |ranks: usize, more: &str| {
-        let folder = tempfile::tempdir().unwrap();
-        let mut command = testing::workload(
-            BINARY,
-            &format!("{model} --model tiny --epochs 1 {more} --checkpoint-dir"),
-        );
-        let record =
-            Finished::run(&mut testing::on_ranks(ranks, command.arg(folder.path()))).checked();
-        (testing::last_weights(folder.path()), record, folder)
-    };
-    let (expected, ..) = fit(1, "--learning-rate 1e-4");
-    let learned = relative_error(&fit(1, "--learning-rate 1e-20").0, &expected, 0.0);
-    let (weights, record, folder) = fit(
-        2,
-        "--learning-rate 1e-4 --pipeline-stages 2 --micro-batches 4",
-    );
-    assert!(relative_error(&weights, &expected, 0.0) < 1e-3 * learned);
-
+    let record = testing::assert_stages_match_one_process(BINARY, "tiny", SMALL);
     let figures = &record.measurements[0].figures;
     assert_eq!(figures["ideal_idle_share"], 0.2);
-    let held = figures
-        .iter()
-        .filter(|it| it.0.starts_with("parameters_of_stage"));
-    assert_eq!(held.map(|it| it.1).sum::<f64>(), expected.len() as f64);
-
-    let mut alone = testing::workload(BINARY, &format!("{model} --mode eval --checkpoint-dir"));
-    let alone = Finished::run(alone.arg(folder.path())).checked();
-    let split = &alone.evaluations[0].split;
+    let [first, second] = [0, 1].map(|it| figures[&format!("parameters_of_stage_{it}")]);
     assert_eq!(
-        testing::metric(&alone, split, "accuracy"),
-        testing::metric(&record, split, "accuracy")
+        first + second,
+        record.model.as_ref().unwrap().parameters as f64
     );
+}
+
+#[test]
+fn a_killed_stage_leaves_a_record_and_the_run_resumes_to_the_same_weights() {
+    if !has_mpi(BINARY) {
+        return;
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let [whole, cut, out] = ["whole", "cut", "out"].map(|it| folder.path().join(it));
+    let fit = |checkpoints| {
+        let run = "--backend cpu --model tiny --batch-size 8 --pipeline-stages 2 --epochs 4 --no-check --resume";
+        let mut command = testing::workload(BINARY, &format!("{SMALL} {run} --checkpoint-dir"));
+        testing::on_ranks(2, command.arg(checkpoints))
+    };
+    Finished::run(&mut fit(&whole)).ok();
+    testing::kill_a_rank_at_the_first_checkpoint(fit(&cut).arg("--out").arg(&out), &cut);
+    assert_eq!(
+        Record::read(&out.join("record.json")).unwrap().status,
+        Status::Interrupted
+    );
+    assert!(Finished::run(&mut fit(&cut)).ok().measurements[0].work > 0);
+    assert!(testing::last_weights(&cut) == testing::last_weights(&whole));
 }
 
 #[test]

@@ -3,17 +3,12 @@
 use burnmark_core::{
     record::{Record, Status},
     testing::{
-        Finished, assert_ranks_match_one_process, has_mpi, last_weights, on_ranks, real_data,
-        succeed, twin, workload,
+        Finished, assert_ranks_match_one_process, has_mpi, kill_a_rank_at_the_first_checkpoint,
+        last_weights, on_ranks, real_data, succeed, twin, workload,
     },
 };
 use serde_json::Value;
-use std::{
-    collections::BTreeSet,
-    fs,
-    process::{Command, Stdio},
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeSet, fs, process::Command};
 use tempfile::TempDir;
 
 const BINARY: &str = env!("CARGO_BIN_EXE_ncf");
@@ -178,21 +173,7 @@ fn a_killed_rank_ends_the_run_which_resumes_to_the_same_weights() {
 
     let mut killed = fit(&cut);
     killed.arg("--out").arg(folder.path().join("out"));
-    let mut mpirun = killed
-        .stdout(Stdio::null())
-        .stderr(Stdio::null())
-        .spawn()
-        .unwrap();
-    let deadline = Instant::now() + Duration::from_secs(120);
-    while !cut.join("last.safetensors").exists() {
-        assert!(Instant::now() < deadline && mpirun.try_wait().unwrap().is_none());
-        std::thread::sleep(Duration::from_millis(1));
-    }
-    let children = fs::read_to_string(format!("/proc/{0}/task/{0}/children", mpirun.id())).unwrap();
-    let rank = children.split_whitespace().last().unwrap().parse().unwrap();
-    // SAFETY: `kill` takes no pointers, and the process is a child of our mpirun.
-    unsafe { libc::kill(rank, libc::SIGKILL) };
-    assert!(!mpirun.wait().unwrap().success());
+    kill_a_rank_at_the_first_checkpoint(&mut killed, &cut);
 
     let resumed = Finished::run(&mut fit(&cut));
     assert!(resumed.ok().measurements[0].work > 0);

@@ -42,10 +42,24 @@ fn run(folder: &TempDir, flags: &str) -> Finished {
 fn cpu_matches_pytorch() {
     assert_parity(
         BINARY,
-        "--branches words,boxes --batch-size 7",
+        "--image-size 32 --batch-size 17 --learning-rate 1e-5",
         "cpu",
         "vrd_twin.py",
     );
+}
+
+#[test]
+fn only_the_picture_solves_the_synthetic_scenes() {
+    let recall = |flags: &str| {
+        let record = run(
+            &tempfile::tempdir().unwrap(),
+            &format!("--epochs 2 --no-check {flags}"),
+        )
+        .ok();
+        metric(&record, "validation", "predicate_recall")
+    };
+    assert!(recall("--image-size 32") > 0.9);
+    assert!(recall("--branches words,boxes") < 0.5);
 }
 
 #[test]

@@ -167,3 +167,12 @@ fn weights_with_nan_get_no_score() {
     scored.assert_refused(1, &["`bn1.bias` is not finite"]);
     assert_eq!(scored.record().best, None);
 }
+
+#[test]
+fn two_stages_end_with_the_weights_of_the_unsplit_model() {
+    if burnmark_core::testing::has_mpi(BINARY) {
+        let model = small("bottleneck").display().to_string();
+        let flags = "--image-size 64 --max-examples 16 --learning-rate 0.002 --lr-warmup 0";
+        burnmark_core::testing::assert_stages_match_one_process(BINARY, &model, flags);
+    }
+}
