@@ -78,7 +78,7 @@ def _benchmark(run: Run) -> None:
     if run.settings["mode"] != "infer":
         return training.benchmark(TWIN, run)
     if run.implementation != "pytorch":
-        raise RunError("unavailable", "a search changes shape at every step, so it is not compiled; use pytorch")
+        raise RunError("unavailable", "a search changes shape at every step, so it is no one graph; use pytorch")
     replay = Replay(TWIN, run, dropout=False)
     replay.lower_weights()
     if run.ranks > 1:

@@ -6,6 +6,7 @@ import compiling
 import harness
 import parity
 import profiling
+import runtimes
 from failures import require_known
 from harness import Run, relative_error
 from replay import OUTPUT_FLOOR, Batch, Replay, Twin
@@ -14,7 +15,11 @@ from torch_device import join_ranks
 
 __all__ = ["REPLAYS", "Batch", "Twin", "benchmark", "hold_to_twin", "main"]
 
-REPLAYS: dict[str, type[Replay]] = {"pytorch": Replay, compiling.IMPLEMENTATION: compiling.CompiledReplay}
+REPLAYS: dict[str, type[Replay]] = {
+    "pytorch": Replay,
+    compiling.IMPLEMENTATION: compiling.CompiledReplay,
+    **runtimes.REPLAYS,
+}
 
 
 @compiling.needing_tools()

@@ -19,7 +19,7 @@ pub(crate) struct Library {
     has_gpu: bool,
 }
 
-pub(crate) const LIBRARIES: [Library; 4] = {
+pub(crate) const LIBRARIES: [Library; 6] = {
     const fn library(implementation: &'static str, name: &'static str, has_gpu: bool) -> Library {
         Library {
             implementation,
@@ -32,6 +32,8 @@ pub(crate) const LIBRARIES: [Library; 4] = {
         library("pytorch-compile", "torch.compile", true),
         library("numpy", "NumPy", false),
         library("numba", "numba", false),
+        library("onnxruntime", "ONNX Runtime", false),
+        library("openvino", "OpenVINO", false),
     ]
 };
 
