@@ -7,7 +7,10 @@ mod queues;
 mod screen;
 mod workload;
 
-use burnmark_core::{About, Error, Result, metrics::Metric};
+use burnmark_core::{
+    About, Error, Result,
+    metrics::{Direction, Metric},
+};
 use burnmark_harness::{
     Run, defaults,
     training::{Decay, Footprint, ModelFlags, Parts, Training},

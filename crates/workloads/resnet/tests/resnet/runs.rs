@@ -172,7 +172,11 @@ fn weights_with_nan_get_no_score() {
 fn two_stages_end_with_the_weights_of_the_unsplit_model() {
     if burnmark_core::testing::has_mpi(BINARY) {
         let model = small("bottleneck").display().to_string();
-        let flags = "--image-size 64 --max-examples 16 --learning-rate 0.002 --lr-warmup 0";
-        burnmark_core::testing::assert_stages_match_one_process(BINARY, &model, flags);
+        let data = tempfile::tempdir().unwrap();
+        colours(&data.path().join("train"), &["blue", "green"], 8);
+        colours(&data.path().join("val"), &["blue", "green"], 2);
+        let recipe = "--image-size 64 --learning-rate 0.002 --lr-warmup 0";
+        let flags = format!("{recipe} --data {}", data.path().display());
+        burnmark_core::testing::assert_stages_match_one_process(BINARY, &model, &flags);
     }
 }
