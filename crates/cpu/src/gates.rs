@@ -3,6 +3,7 @@
 use crate::{
     pieces::filled,
     row_math::{each_span, exp2, sigmoid, softmax, sum},
+    shares::add,
     simd::{self, Kernel, Lanes, vectorized},
 };
 use rayon::prelude::*;
@@ -39,8 +40,13 @@ pub fn elu(values: &mut [f32], width: usize, contexts: Option<&[f32]>) {
     let tasks = values.par_chunks_mut(length).enumerate();
     tasks.for_each(|(task, values)| {
         let context = contexts.map_or(&zeros[..], |it| &it[task * width..][..width]);
-        simd::dispatch(Elu { values, context });
+        elu_row(values, context);
     });
+}
+
+/// The same for rows that share one `context`, on this thread.
+pub(crate) fn elu_row(values: &mut [f32], context: &[f32]) {
+    simd::dispatch(Elu { values, context });
 }
 
 kernel!(Elu<V>(values: &'a mut [f32], context: &'a [f32]) {
@@ -67,23 +73,22 @@ pub fn elu_backward(
         .zip(output.par_chunks(length));
     let sums = tasks.map(|(gradient, output)| {
         let mut sums = vec![0.0; width];
-        vectorized(
-            #[inline(always)]
-            || {
-                for (row, output) in gradient
-                    .chunks_exact_mut(width)
-                    .zip(output.chunks_exact(width))
-                {
-                    for ((slope, &output), sum) in row.iter_mut().zip(output).zip(&mut sums) {
-                        *slope *= if output < 0.0 { output + 1.0 } else { 1.0 };
-                        *sum += *slope;
-                    }
-                }
-            },
-        );
+        elu_backward_row(gradient, output);
+        (gradient.chunks_exact(width)).for_each(|row| add(&mut sums, row));
         sums
     });
     sums.collect::<Vec<_>>().concat()
+}
+
+pub(crate) fn elu_backward_row(gradient: &mut [f32], output: &[f32]) {
+    vectorized(
+        #[inline(always)]
+        || {
+            for (slope, &output) in gradient.iter_mut().zip(output) {
+                *slope *= if output < 0.0 { output + 1.0 } else { 1.0 };
+            }
+        },
+    );
 }
 
 /// The first half of each row of `2 * width`, times the sigmoid of the second.

@@ -8,6 +8,7 @@ pub mod decoding;
 pub mod dropout;
 pub mod embedding;
 mod feed_forward;
+pub mod gated_residual;
 pub mod gates;
 pub mod gelu;
 pub mod gemm;

@@ -4,6 +4,9 @@ use crate::{gemm::Product, simd::vectorized};
 use rayon::prelude::*;
 use std::ops::Range;
 
+/// Each share has sums of its own, which must be zeroed and added.
+pub const MOST_SHARES: usize = 8;
+
 /// Adds up `over(range)` for at most `shares` ranges that cover `0..count`, in parallel.
 ///
 /// Threads that shared a small weight gradient would each read all the activations, so they share
@@ -13,7 +16,7 @@ pub fn sum_of_shares(
     shares: usize,
     over: impl Fn(Range<usize>) -> Vec<f32> + Sync,
 ) -> Vec<f32> {
-    let shares = 1 << shares.clamp(1, 8).ilog2();
+    let shares = 1 << shares.clamp(1, MOST_SHARES).ilog2();
     let edge = |share: usize| count * share / shares;
     let mut parts: Vec<_> = (0..shares)
         .into_par_iter()

@@ -10,7 +10,7 @@ use burnmark_cpu::gates as kernel;
 
 impl Ops {
     /// `elu(x + context)`, where each row of `context` serves as many rows of `x` in turn.
-    pub fn elu(&self, x: Tensor<2>, context: Option<Tensor<2>>) -> Tensor<2> {
+    pub(crate) fn elu(&self, x: Tensor<2>, context: Option<Tensor<2>>) -> Tensor<2> {
         let op = self.operator("elu");
         let (x, context) = (op.input(x), context.map(|it| op.input(it)));
         let (shape @ [rows, width], contexts) = (x.dims(), context.as_ref().map(|it| it.dims()[0]));
@@ -36,7 +36,7 @@ impl Ops {
     }
 
     /// The first half of each row, times the sigmoid of the second.
-    pub fn glu(&self, x: Tensor<2>) -> Tensor<2> {
+    pub(crate) fn glu(&self, x: Tensor<2>) -> Tensor<2> {
         let op = self.operator("glu");
         let x = op.input(x);
         if !self.tuned_on_cpu("glu") {

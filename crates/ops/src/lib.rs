@@ -16,6 +16,7 @@ mod embedding;
 #[doc(hidden)]
 pub mod faults;
 mod feed_forward;
+mod gated_residual;
 mod gates;
 #[cfg(feature = "gpu")]
 pub mod gpu;
@@ -48,4 +49,5 @@ pub use choice::{Implementation, Ops, Precision};
 pub use conv::{BatchNorm, ConvNorm, Maps, Shortcut};
 pub use decoding::{Past, Reordering};
 pub use embedding::Lookup;
+pub use gated_residual::Gate;
 pub use lstm::LstmOptions;

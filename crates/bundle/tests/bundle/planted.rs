@@ -124,6 +124,7 @@ fn in_textcnn() {
 fn in_tft() {
     let operators: &[Operator] = &[
         ("lstm", &[0, 1, 2]),
+        ("gated_residual", &[0, 1, 2, 3, 4, 5, 6, 7, 8, 9]),
         ("elu", &[0, 1]),
         ("glu", &[0]),
         ("add_scaled", &[0, 1, 2]),

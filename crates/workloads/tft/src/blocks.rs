@@ -2,7 +2,7 @@
 
 use burn::{
     module::Module,
-    tensor::{DType, Device, Tensor},
+    tensor::{Device, Tensor},
 };
 use burnmark_core::random::Seed;
 use burnmark_models::layers::{LayerNorm, Linear};
@@ -91,14 +91,21 @@ pub struct Gate {
 
 impl Gate {
     pub fn forward(&self, ops: &Ops, x: Tensor<2>, residual: Tensor<2>) -> Tensor<2> {
-        let gated = ops.glu(self.linear.forward(ops, ops.dropout(x, self.dropout)));
-        ops.add_norm(
-            [gated, residual.cast(DType::F32)],
-            self.norm.parameters(),
-            EPSILON,
-            0.0,
-        )
+        ops.gate(x, residual, self.parameters())
     }
+
+    fn parameters(&self) -> burnmark_ops::Gate {
+        burnmark_ops::Gate {
+            linear: parameters(&self.linear),
+            norm: self.norm.parameters(),
+            epsilon: EPSILON,
+            dropout: self.dropout,
+        }
+    }
+}
+
+fn parameters(layer: &Linear) -> (Tensor<2>, Tensor<1>) {
+    (layer.weight.val(), layer.bias.val())
 }
 
 #[derive(Module, Debug)]
@@ -118,14 +125,9 @@ impl GatedResidual {
             .as_ref()
             .zip(context)
             .map(|(layer, it)| layer.forward(ops, it.clone()));
-        let hidden = self
-            .second
-            .forward(ops, ops.elu(self.first.forward(ops, x.clone()), context));
-        self.gate.forward(
-            ops,
-            hidden,
-            self.skip.iter().fold(x, |x, skip| skip.forward(ops, x)),
-        )
+        let skip = self.skip.as_ref().map(|it| it.forward(ops, x.clone()));
+        let layers = [&self.first, &self.second].map(parameters);
+        ops.gated_residual(x, context, skip, layers, self.gate.parameters())
     }
 }
 

@@ -38,7 +38,7 @@ fn cpu_matches_pytorch() {
     let (_folder, flags) = sales(1.0);
     assert_parity(
         BINARY,
-        &format!("{flags} --batch-size 29"),
+        &format!("{flags} --batch-size 131"),
         "cpu",
         "tft_twin.py",
     );
