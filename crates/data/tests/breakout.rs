@@ -32,7 +32,8 @@ fn lit(board: &Board) -> Vec<usize> {
 
 #[test]
 fn every_move_gives_minatars_screen_reward_and_end() {
-    let games: Vec<Vec<(usize, bool, bool, Vec<usize>)>> =
+    type Move = (usize, bool, bool, Vec<usize>);
+    let games: Vec<Vec<Move>> =
         serde_json::from_str(&succeed(python().args(["-c", PLAY]))).unwrap();
     for (game, moves) in games.iter().enumerate() {
         let mut board = Board::new(lit(&Board::new(true)) == moves[0].3);

@@ -55,7 +55,7 @@ struct Flags {
     #[arg(long, value_enum, default_value = "a3c")]
     algorithm: Algorithm,
     /// What the model sees: the game's own 10x10 channels, or four 84x84 frames [default: 84 for timing, 10 for fit and eval]
-    #[arg(long, value_name = "SIDE", value_parser = values::one_of([("10", 10usize), ("84", 84)]))]
+    #[arg(long, value_name = "SIDE", value_parser = values::one_of([10usize, 84], |side| if side == 10 { "10" } else { "84" }))]
     observation: Option<usize>,
     /// The steps of one game before its rewards are summed. --batch-size over this many games are played at once
     #[arg(long, value_name = "N", default_value = "5", value_parser = up_to_1024)]

@@ -63,7 +63,7 @@ impl Crew {
             let (published, requests) = (published.clone(), requests.clone());
             threads.push(
                 named("predictor")
-                    .spawn(move || serve(&predictor, &published, &requests))
+                    .spawn(move || serve(predictor, &published, &requests))
                     .map_err(no_thread)?,
             );
         }
@@ -149,7 +149,7 @@ fn play(
 }
 
 fn serve(
-    predictor: &Predictor,
+    predictor: Predictor,
     published: &Published,
     requests: &Mutex<Receiver<Request>>,
 ) -> Result<()> {
@@ -158,7 +158,7 @@ fn serve(
         .num_threads(1)
         .build()
         .map_err(no_thread)?;
-    pool.install(|| {
+    pool.install(move || {
         loop {
             let waiting = {
                 let queue = lock(requests);

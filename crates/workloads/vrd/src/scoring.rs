@@ -36,7 +36,7 @@ impl Scoring<'_> {
                 .chunks(self.pairs.config.predicates)
                 .zip(&outputs[1])
             {
-                let predicate = metrics::likeliest(logits);
+                let predicate = metrics::classification::likeliest(logits);
                 guesses.push(Guess {
                     predicate,
                     chance: sigmoid(logits[predicate]) * sigmoid(confidence),
