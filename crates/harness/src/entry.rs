@@ -50,7 +50,10 @@ pub fn main_with<F: Parser + Serialize + Send>(
 fn as_process<F: Parser + Serialize + Send>(about: Option<About>, workload: Body<F>) -> ExitCode {
     silence_panics();
     // SAFETY: this is the first thing that a binary does, so no other thread exists yet.
-    unsafe { devices::prepare_environment() };
+    unsafe {
+        devices::prepare_environment();
+        crate::recorder::allocator::keep_freed_memory();
+    }
     #[cfg(feature = "gpu")]
     if let Some(code) = crate::run::tuning::serve_if_child() {
         return code;

@@ -139,6 +139,15 @@ fn in_tft() {
 }
 
 #[test]
+fn in_a3c() {
+    assert_each_is_caught(
+        "a3c --batch-size 5",
+        &[("unpadded_conv_relu", &[0, 1, 2])],
+        &["adam", "linear", "linear_relu_dropout"],
+    );
+}
+
+#[test]
 fn in_translation() {
     let small = "nmt --backend cpu --width 16 --layers 2 --vocabulary 20 --seq-length 4 --bucket-width 1 --batch-size 12";
     let here = Path::new(".");

@@ -5,6 +5,7 @@
 
 pub mod batch_norm;
 mod direct;
+mod gathered;
 pub mod max_pool;
 pub mod mean_pool;
 mod planes;

@@ -1,12 +1,19 @@
 //! A convolution without padding, with a bias and ReLU, as small policy networks have it.
 
-use super::{add, sum_of_shares};
+use super::{
+    add,
+    gathered::{Gathered, Quad, aligned_zeros},
+    sum_of_shares,
+};
 use crate::{
-    gemm::{Matrix, Product, transpose},
+    gemm::{Matrix, Packed, Product, transpose},
     linear::{Activation, Linear},
     pieces::filled,
+    simd::{MAX_LANES, vectorized},
 };
-use std::ops::Range;
+
+/// The patches whose pixels and sums stay in the first-level cache.
+const BLOCK_PATCHES: usize = 60;
 
 /// The weight is `[filters, channels, kernel, kernel]`, as PyTorch's.
 #[derive(Clone, Copy, Debug)]
@@ -19,6 +26,11 @@ pub struct Unpadded {
 }
 
 impl Unpadded {
+    /// Vectors run over the filters and over four channels, which must fill them.
+    pub fn takes(filters: usize, channels: usize) -> bool {
+        filters.is_multiple_of(MAX_LANES) && channels.is_multiple_of(4)
+    }
+
     pub fn output_shape(&self) -> [usize; 4] {
         let [images, height, width, _] = self.shape;
         let [down, across] = [height, width].map(|side| (side - self.kernel) / self.stride + 1);
@@ -35,27 +47,38 @@ impl Unpadded {
     }
 
     pub fn forward(&self, input: &[f32], weight: &[f32], bias: &[f32]) -> Vec<f32> {
-        let (layer, weight) = (
-            self.dense(),
-            self.transposed(weight, [self.shape[3], self.kernel.pow(2)]),
-        );
-        let factor =
-            crate::gemm::Packed::new(Matrix::new(&weight, layer.outputs, layer.inputs).t());
-        let (images, patches) = (self.images_per_task(), self.patches_per_image());
-        filled(
-            layer.rows * self.filters,
-            images * patches * self.filters,
-            |task, output| {
-                let rows = output.len() / self.filters;
-                self.with_patches(input, task * images * patches, rows, |patches| {
-                    Product::new(patches, factor.matrix())
-                        .bias(bias)
-                        .serial()
-                        .write(output, self.filters);
-                });
-                Activation::Relu(None).apply(0, output);
-            },
-        )
+        let (layer, window) = (self.dense(), self.window());
+        let weight = self.transposed(weight, [self.shape[3], self.kernel.pow(2)]);
+        let (mut room, quads) = (Vec::new(), weight.as_chunks::<4>().0);
+        let right = aligned_zeros(&mut room, quads.len());
+        for (at, quad) in right.iter_mut().enumerate() {
+            *quad = quads[at % self.filters * window.len() + at / self.filters];
+        }
+        let length = BLOCK_PATCHES * self.filters;
+        filled(layer.rows * self.filters, length, |block, output| {
+            let (starts, mut room) = (self.starts(block * BLOCK_PATCHES), Vec::new());
+            let sums = aligned_zeros(&mut room, output.len());
+            Gathered {
+                values: input,
+                rows: &Vec::from_iter(starts.take(output.len() / self.filters)),
+                terms: &window,
+                right,
+                sums,
+            }
+            .add();
+            let rows = (output.chunks_exact_mut(self.filters)).zip(sums.chunks_exact(self.filters));
+            vectorized(
+                #[inline(always)]
+                || {
+                    for (row, sums) in rows {
+                        for ((value, [a, b, c, d]), bias) in row.iter_mut().zip(sums).zip(bias) {
+                            *value = (a + b) + (c + d) + bias;
+                        }
+                    }
+                },
+            );
+            Activation::Relu(None).apply(0, output);
+        })
     }
 
     /// `gradient` has been taken back through ReLU, here and below.
@@ -66,15 +89,14 @@ impl Unpadded {
         );
         let (count, image) = (self.patches_per_image(), self.shape[1..].iter().product());
         let (run, line) = self.run_and_line();
+        let weight = Packed::new(Matrix::new(&weight, self.filters, layer.inputs));
         filled(self.shape[0] * image, image, |index, sums| {
             let own = Matrix::new(
                 &gradient[index * count * self.filters..],
                 count,
                 self.filters,
             );
-            let patches = Product::new(own, Matrix::new(&weight, self.filters, layer.inputs))
-                .serial()
-                .to_vec();
+            let patches = Product::new(own, weight.matrix()).serial().to_vec();
             for (patch, start) in patches.chunks_exact(layer.inputs).zip(self.starts(0)) {
                 for (row, terms) in patch.chunks_exact(run).enumerate() {
                     add(&mut sums[start + row * line..], terms);
@@ -84,27 +106,37 @@ impl Unpadded {
     }
 
     pub fn weight_gradient(&self, gradient: &[f32], input: &[f32]) -> Vec<f32> {
-        let layer = self.dense();
+        let (layer, window) = (self.dense(), self.window());
         let sums = sum_of_shares(layer.rows, layer.rows / 512, |rows| {
-            let own = Matrix::new(
-                &gradient[rows.start * self.filters..],
-                rows.len(),
-                self.filters,
-            );
-            self.with_patches(input, rows.start, rows.len(), |patches| {
-                Product::new(own.t(), patches).serial().to_vec()
-            })
+            let (mut starts, mut rooms) = (self.starts(rows.start), (Vec::new(), Vec::new()));
+            let sums = aligned_zeros(&mut rooms.0, window.len() * self.filters);
+            let right = aligned_zeros(&mut rooms.1, BLOCK_PATCHES * self.filters);
+            let own = &gradient[rows.start * self.filters..rows.end * self.filters];
+            for slopes in own.chunks(right.len()) {
+                vectorized(
+                    #[inline(always)]
+                    || (right.iter_mut().zip(slopes)).for_each(|(quad, &slope)| *quad = [slope; 4]),
+                );
+                Gathered {
+                    values: input,
+                    rows: &window,
+                    terms: &Vec::from_iter(starts.by_ref().take(slopes.len() / self.filters)),
+                    right: &right[..slopes.len()],
+                    sums,
+                }
+                .add();
+            }
+            sums.as_flattened().to_vec()
         });
+        let quads: &[Quad] = sums.as_chunks().0;
+        let by_filter =
+            (0..quads.len()).map(|at| quads[at % window.len() * self.filters + at / window.len()]);
+        let sums = Vec::from_iter(by_filter).into_flattened();
         self.transposed(&sums, [self.kernel.pow(2), self.shape[3]])
     }
 
     fn patches_per_image(&self) -> usize {
         self.output_shape()[1..3].iter().product()
-    }
-
-    /// Few enough for their patches to stay in the second-level cache.
-    fn images_per_task(&self) -> usize {
-        ((1 << 15) / (self.patches_per_image() * self.dense().inputs)).max(1)
     }
 
     /// Each filter, as a matrix of this shape, transposed.
@@ -117,6 +149,12 @@ impl Unpadded {
             transpose(from, shape, columns, to, rows);
         }
         result
+    }
+
+    /// Where each four of a window's values lie, from its start.
+    fn window(&self) -> Vec<usize> {
+        let (run, line) = self.run_and_line();
+        Vec::from_iter((0..self.kernel).flat_map(|row| (row * line..row * line + run).step_by(4)))
     }
 
     /// The values in one row of a window, and in one row of an image.
@@ -133,57 +171,5 @@ impl Unpadded {
             (0..across).map(move |column| start + column * step)
         };
         (first / across..).flat_map(row).skip(first % across)
-    }
-
-    fn with_patches<R>(
-        &self,
-        input: &[f32],
-        first: usize,
-        count: usize,
-        body: impl FnOnce(Matrix) -> R,
-    ) -> R {
-        let (run, line) = self.run_and_line();
-        let fill = |rows: Range<usize>, columns: Range<usize>, block: &mut [f32], pitch: usize| {
-            // Each piece of a patch that is contiguous in the input: from where, to where, and how long.
-            let piece = |row: usize| {
-                let (from, to) = (
-                    columns.start.max(row * run),
-                    columns.end.min((row + 1) * run),
-                );
-                (
-                    row * line + from - row * run,
-                    from - columns.start,
-                    to - from,
-                )
-            };
-            let pieces =
-                Vec::from_iter((columns.start / run..columns.end.div_ceil(run)).map(piece));
-            let patches = block
-                .chunks_mut(pitch)
-                .take(rows.len())
-                .zip(self.starts(first + rows.start));
-            crate::simd::vectorized(
-                #[inline(always)]
-                || {
-                    for (patch, start) in patches {
-                        for &(from, to, length) in &pieces {
-                            copy(&mut patch[to..][..length], &input[start + from..][..length]);
-                        }
-                    }
-                },
-            );
-        };
-        body(Matrix::generated(count, self.dense().inputs, &fill))
-    }
-}
-
-/// The usual lengths are copied inline: a call to `memcpy` takes longer than they do.
-#[inline(always)]
-fn copy(to: &mut [f32], from: &[f32]) {
-    match from.len() {
-        12 => to[..12].copy_from_slice(&from[..12]),
-        16 => to[..16].copy_from_slice(&from[..16]),
-        32 => to[..32].copy_from_slice(&from[..32]),
-        _ => to.copy_from_slice(from),
     }
 }

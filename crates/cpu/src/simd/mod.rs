@@ -138,6 +138,24 @@ pub trait Lanes:
     /// Whether `self < bound` in any lane.
     fn any_less(self, bound: Self) -> bool;
 
+    /// Four values, over and over.
+    #[inline(always)]
+    fn repeat(values: &[f32; 4]) -> Self {
+        Self::load([*values; MAX_LANES / 4].as_flattened())
+    }
+
+    /// The sums of neighbouring lanes: those of `self`, and then those of `other`.
+    #[inline(always)]
+    fn pair_sums(self, other: Self) -> Self {
+        let (both, half) = ([self.to_array(), other.to_array()], Self::LANES / 2);
+        let mut sums = [0.0; MAX_LANES];
+        for (lane, sum) in sums[..Self::LANES].iter_mut().enumerate() {
+            let (lanes, first) = (&both[lane / half], lane % half * 2);
+            *sum = lanes[first] + lanes[first + 1];
+        }
+        Self::load(&sums)
+    }
+
     /// # Safety
     /// `source` must be readable for `LANES` values.
     #[inline(always)]

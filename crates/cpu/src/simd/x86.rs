@@ -78,6 +78,21 @@ impl Lanes for Avx2 {
     }
 
     #[inline(always)]
+    fn repeat(values: &[f32; 4]) -> Self {
+        // SAFETY: this type is used only where its instructions exist, and four values are read.
+        Self(unsafe { _mm256_loadu2_m128(values.as_ptr(), values.as_ptr()) })
+    }
+
+    #[inline(always)]
+    fn pair_sums(self, other: Self) -> Self {
+        // SAFETY: this type is used only where its instructions exist.
+        Self(unsafe {
+            let by_halves = _mm256_castps_pd(_mm256_hadd_ps(self.0, other.0));
+            _mm256_castpd_ps(_mm256_permute4x64_pd::<0b11_01_10_00>(by_halves))
+        })
+    }
+
+    #[inline(always)]
     unsafe fn read_first(source: *const f32, count: usize) -> Self {
         // SAFETY: the mask leaves out all but the `count` values that the caller vouches for.
         Self(unsafe { _mm256_maskload_ps(source, first_of_8(count)) })
@@ -146,6 +161,25 @@ impl Lanes for Avx512 {
     fn any_less(self, bound: Self) -> bool {
         // SAFETY: this type is used only where its instructions exist.
         unsafe { _mm512_cmp_ps_mask::<_CMP_LT_OQ>(self.0, bound.0) != 0 }
+    }
+
+    #[inline(always)]
+    fn repeat(values: &[f32; 4]) -> Self {
+        // SAFETY: this type is used only where its instructions exist, and four values are read.
+        Self(unsafe { _mm512_broadcast_f32x4(_mm_loadu_ps(values.as_ptr())) })
+    }
+
+    #[inline(always)]
+    fn pair_sums(self, other: Self) -> Self {
+        // SAFETY: this type is used only where its instructions exist.
+        Self(unsafe {
+            let even = _mm512_setr_epi32(0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30);
+            let odd = _mm512_add_epi32(even, _mm512_set1_epi32(1));
+            _mm512_add_ps(
+                _mm512_permutex2var_ps(self.0, even, other.0),
+                _mm512_permutex2var_ps(self.0, odd, other.0),
+            )
+        })
     }
 
     #[inline(always)]

@@ -9,6 +9,7 @@ use mimalloc::MiMalloc;
 use std::{
     alloc::{GlobalAlloc, Layout},
     cell::Cell,
+    ffi::{c_int, c_long},
     fs,
     io::{self, Write},
     path::{Path, PathBuf},
@@ -46,6 +47,21 @@ unsafe impl GlobalAlloc for Allocator {
         // SAFETY: the caller keeps this method's contract.
         unsafe { MiMalloc.dealloc(block, layout) }
     }
+}
+
+/// By default mimalloc gives all free memory back once a second, and the next step faults it in again.
+///
+/// # Safety
+/// No other thread may exist yet.
+pub(crate) unsafe fn keep_freed_memory() {
+    /// `mi_option_purge_delay`, for which the Rust crates have no name.
+    const PURGE_DELAY: c_int = 15;
+    const MILLISECONDS: c_long = 60_000;
+    unsafe extern "C" {
+        fn mi_option_set_default(option: c_int, value: c_long);
+    }
+    // SAFETY: it writes one entry of a table, which no other thread reads.
+    unsafe { mi_option_set_default(PURGE_DELAY, MILLISECONDS) }
 }
 
 #[inline(always)]

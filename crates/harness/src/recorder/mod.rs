@@ -1,6 +1,6 @@
 //! A run's folder, its record, and the listeners to its events.
 
-mod allocator;
+pub(crate) mod allocator;
 mod journal;
 mod origin;
 mod progress;

@@ -20,7 +20,9 @@ impl Ops {
     ) -> Tensor<4> {
         let op = self.operator("conv");
         let (x, weight, bias) = (op.input(x), op.input(weight), op.input(bias));
-        if !self.tuned_on_cpu("unpadded_conv_relu") {
+        if !(Unpadded::takes(weight.dims()[0], x.dims()[3])
+            && self.tuned_on_cpu("unpadded_conv_relu"))
+        {
             let (x, options) = (
                 self.lowered(x).permute(TO_CHANNELS_FIRST),
                 ConvOptions::new([stride; 2], [0; 2], [1; 2], 1),

@@ -42,7 +42,7 @@ fn run(folder: &TempDir, flags: &str) -> Finished {
 fn cpu_matches_pytorch() {
     assert_parity(
         BINARY,
-        "--image-size 32 --batch-size 17 --learning-rate 1e-5",
+        "--image-size 64 --batch-size 7 --learning-rate 1e-5",
         "cpu",
         "vrd_twin.py",
     );
@@ -53,10 +53,10 @@ fn only_the_picture_solves_the_synthetic_scenes() {
     let recall = |flags: &str| {
         let record = run(
             &tempfile::tempdir().unwrap(),
-            &format!("--epochs 2 --no-check {flags}"),
+            &format!("--epochs 6 --no-check {flags}"),
         )
         .ok();
-        metric(&record, "validation", "predicate_recall")
+        metric(&record, "test", "predicate_recall")
     };
     assert!(recall("--image-size 32") > 0.9);
     assert!(recall("--branches words,boxes") < 0.5);
