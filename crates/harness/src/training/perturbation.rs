@@ -40,6 +40,10 @@ fn perturb<M: Module, B: HostBatch>(
 ) -> Result<M> {
     let mut perturbation = Perturbation {
         most_dimensions,
+        gain: &|name| match most_dimensions {
+            1 => 1.0,
+            _ => objective.checked_gain(name),
+        },
         seed: Seed::new(draw),
         norm_bias: objective.checked_norm_bias(),
         fresh_norm: None,
@@ -49,8 +53,9 @@ fn perturb<M: Module, B: HostBatch>(
     perturbation.outcome.map(|()| model)
 }
 
-struct Perturbation {
+struct Perturbation<'a> {
     most_dimensions: usize,
+    gain: &'a dyn Fn(&str) -> f32,
     seed: Seed,
     norm_bias: f32,
     /// The module whose scale, all ones, came last.
@@ -58,7 +63,7 @@ struct Perturbation {
     outcome: Result<()>,
 }
 
-impl Replace for Perturbation {
+impl Replace for Perturbation<'_> {
     fn replace<const D: usize>(&mut self, name: String, tensor: Tensor<D>) -> Tensor<D> {
         if D > self.most_dimensions {
             return tensor;
@@ -76,7 +81,7 @@ impl Replace for Perturbation {
     }
 }
 
-impl Perturbation {
+impl Perturbation<'_> {
     fn add_noise(&mut self, name: &str, values: &mut [f32]) {
         let mut generator = self.seed.named(name).generator();
         let all_zero = values.iter().all(|&value| value == 0.0);
@@ -86,12 +91,13 @@ impl Perturbation {
         if name.ends_with(".weight") {
             self.fresh_norm = module.filter(|_| values.iter().all(|&value| value == 1.0));
         }
+        let gain = (self.gain)(name);
         for value in values {
             let sign = |is_positive| if is_positive { 1.0 } else { -1.0 };
             let noise = generator.random_range(0.05..0.15f32) * sign(generator.random());
             *value = match all_zero {
                 true => centre + noise,
-                false => *value * (1.0 + noise),
+                false => *value * (1.0 + noise) * gain,
             };
         }
     }

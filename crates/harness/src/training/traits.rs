@@ -46,6 +46,12 @@ pub trait Objective<B: HostBatch = Batch> {
         0.0
     }
 
+    /// What the check multiplies the vector of this name by. It is for one that is no bias or scale,
+    /// and whose fresh values leave its branch too faint for a mistake to show.
+    fn checked_gain(&self, _name: &str) -> f32 {
+        1.0
+    }
+
     /// The fewest examples on which the check takes gradients. A batch norm over a handful of
     /// values has a gradient that is mostly rounding.
     fn fewest_checked_rows(&self) -> usize {

@@ -23,7 +23,7 @@ fn both_networks_match_pytorch() {
 
 #[test]
 fn a_step_on_a_gpu_keeps_to_its_launches() {
-    testing::assert_launches_within(BINARY, "--observation 10 --batch-size 10", 120);
+    testing::assert_launches_within(BINARY, "--observation 10 --batch-size 10", 50);
 }
 
 #[test]

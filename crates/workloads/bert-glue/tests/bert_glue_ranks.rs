@@ -2,7 +2,7 @@
 
 use burnmark_core::{
     record::{Record, Status},
-    testing::{self, Finished, assert_ranks_match_one_process, has_mpi},
+    testing::{self, Finished, assert_ranks_match_one_process, has_mpi, write_under},
 };
 
 const BINARY: &str = env!("CARGO_BIN_EXE_bert-glue");
@@ -23,7 +23,26 @@ fn two_stages_end_with_the_weights_of_the_unsplit_model() {
     if !has_mpi(BINARY) {
         return;
     }
-    let record = testing::assert_stages_match_one_process(BINARY, "tiny", SMALL);
+    let folder = tempfile::tempdir().unwrap();
+    let vocabulary = "[PAD] [UNK] [CLS] [SEP] [MASK] dull fine film".replace(' ', "\n");
+    write_under(folder.path(), "words/vocab.txt", vocabulary);
+    let row = |at: usize| {
+        format!(
+            "{}{}\t{}\n",
+            ["dull", "fine"][at % 2],
+            " film".repeat(at % 5),
+            at % 2
+        )
+    };
+    for split in ["train", "dev"] {
+        let table = format!("sentence\tlabel\n{}", String::from_iter((0..24).map(row)));
+        write_under(folder.path(), &format!("SST-2/{split}.tsv"), table);
+    }
+    let flags = format!(
+        "{SMALL} --data {0}/SST-2 --tokenizer {0}/words",
+        folder.path().display()
+    );
+    let record = testing::assert_stages_match_one_process(BINARY, "tiny", &flags);
     let figures = &record.measurements[0].figures;
     assert_eq!(figures["ideal_idle_share"], 0.2);
     let [first, second] = [0, 1].map(|it| figures[&format!("parameters_of_stage_{it}")]);

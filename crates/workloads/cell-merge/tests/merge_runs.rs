@@ -66,7 +66,7 @@ fn every_arm_makes_the_same_merges() {
 
 #[test]
 fn a_gpu_merges_without_a_launch_for_each_round() {
-    testing::assert_launches_within(BINARY, "--sources 200", 4);
+    testing::assert_launches_within(BINARY, "--sources 200", 2);
 }
 
 #[test]

@@ -76,6 +76,14 @@ impl Objective for Translation<'_> {
         (losses.first().sum() / input.floats::<1>("label_mask").sum()).into()
     }
 
+    /// Fresh keys hardly differ, so GNMT would attend to all alike, whatever its scores' kernel did.
+    fn checked_gain(&self, name: &str) -> f32 {
+        match name {
+            "gnmt.score" if self.saved.is_none() => 500.0 / (self.config.width as f32).sqrt(),
+            _ => 1.0,
+        }
+    }
+
     fn save(&self, _: &Model, folder: &Path) -> Result<()> {
         self.subwords.map_or(Ok(()), |it| it.write(folder))
     }

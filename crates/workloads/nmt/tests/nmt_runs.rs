@@ -150,12 +150,12 @@ fn training_stops_when_checkpoints_no_longer_improve() {
 #[test]
 fn steps_on_a_gpu_keep_to_their_launches() {
     let small = "--width 8 --heads 2 --vocabulary 16 --seq-length 4 --batch-size 8";
-    testing::assert_launches_within(BINARY, &format!("{small} --model transformer"), 900);
-    testing::assert_launches_within(BINARY, &format!("{small} --model gnmt"), 300);
+    testing::assert_launches_within(BINARY, &format!("{small} --model transformer"), 710);
+    testing::assert_launches_within(BINARY, &format!("{small} --model gnmt"), 230);
     testing::assert_launches_within(
         BINARY,
         &format!("{small} --layers 1 --mode infer --beam-size 2"),
-        1200,
+        630,
     );
 }
 

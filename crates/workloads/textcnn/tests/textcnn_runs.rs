@@ -52,7 +52,7 @@ fn a_step_on_a_gpu_keeps_to_its_launches() {
     testing::assert_launches_within(
         BINARY,
         "--width 8 --filters 4 --seq-length 8 --batch-size 4",
-        120,
+        84,
     );
 }
 

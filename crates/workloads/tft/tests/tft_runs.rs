@@ -48,7 +48,7 @@ fn cpu_matches_pytorch() {
 fn a_step_on_a_gpu_keeps_to_its_launches() {
     // Each of the LSTMs' 8 steps takes two launches in either pass.
     let flags = "--width 8 --heads 2 --past 4 --horizon 4 --season 4 --batch-size 4";
-    testing::assert_launches_within(BINARY, flags, 900 + 4 * 8);
+    testing::assert_launches_within(BINARY, flags, 890 + 4 * 8);
 }
 
 #[test]

@@ -64,7 +64,7 @@ fn only_the_picture_solves_the_synthetic_scenes() {
 
 #[test]
 fn a_step_on_a_gpu_keeps_to_its_launches() {
-    testing::assert_launches_within(BINARY, "--branches words,boxes --batch-size 4", 200);
+    testing::assert_launches_within(BINARY, "--branches words,boxes --batch-size 4", 76);
 }
 
 #[test]
