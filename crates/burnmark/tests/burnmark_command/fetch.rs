@@ -205,7 +205,10 @@ fn the_list_has_each_set_of_the_suites_and_mistakes_are_refused() {
     let paths = Vec::from_iter(suites.split("\"$BURNMARK_DATA").skip(1));
     assert!(paths.len() > 4);
     for path in paths.iter().filter_map(|rest| rest.split('"').next()) {
-        assert!(list.contains(&format!("burnmark/data{path} (")), "{path}");
+        // docs/fetch.md names these two as sets that users bring.
+        let is_brought = ["/rt-polaritydata", "/multi30k"].contains(&path);
+        let is_listed = list.contains(&format!("burnmark/data{path} ("));
+        assert!(is_listed != is_brought, "{path}");
     }
     (publisher.burnmark("fetch mnist")).expect(2, &["no data set \"mnist\"", "ml-100k"]);
     let sets = publisher.sandbox.read("sets.toml");

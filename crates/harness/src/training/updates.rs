@@ -90,13 +90,11 @@ impl<'a, M: Module, B: HostBatch + 'a> Updates<'a, M, B> {
         #[cfg(feature = "gpu")]
         (self.in_place).check(&mut self.learner, self.objective, run)?;
         let mut measurement = measurement_of_ranks(&meter, counts, traffic, &run.timer.ranks)?;
-        if let Some((_, batches)) = largest
-            .as_ref()
-            .filter(|_| timer.ranks.is_pipeline && meter.steps() > 0)
-        {
+        let stage = Stage::of(self.objective, &timer.ranks).filter(|_| meter.steps() > 0);
+        if let Some(((_, batches), stage)) = largest.as_ref().zip(stage) {
             let own = [
                 measurement.timed_s,
-                parameters::count(self.learner.model()) as f64,
+                stage.parameters(self.learner.model()) as f64,
             ];
             let stages = timer
                 .ranks

@@ -17,7 +17,7 @@ use burn::{
 use burnmark_core::{Error, Result};
 use burnmark_ops::{
     Ops,
-    parameters::{self, Arrays, Replace},
+    parameters::{self, Arrays, Replace, Visit},
 };
 use std::ops::Range;
 
@@ -86,6 +86,20 @@ impl<'a, M: Module, B: HostBatch> Stage<'a, M, B> {
             }
         }
         parameters::replace(model, &mut Keep(&|name| self.owns(name), device))
+    }
+
+    /// The parameters of what [`Self::keep_own`] gave, without its stand-ins.
+    pub fn parameters(&self, model: &M) -> u64 {
+        struct StandIns<'k>(&'k dyn Fn(&str) -> bool, u64);
+        impl Visit for StandIns<'_> {
+            fn visit<const D: usize>(&mut self, name: String, _: &Tensor<D>) {
+                self.1 += u64::from(!self.0(&name) && !name.contains(".running_"));
+            }
+        }
+        let owns = |name: &str| self.owns(name);
+        let mut stand_ins = StandIns(&owns, 0);
+        parameters::visit(model, &mut stand_ins);
+        parameters::count(model) - stand_ins.1
     }
 
     /// All stages' arrays on rank 0, and none on the others. Every rank must call it.
