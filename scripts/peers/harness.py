@@ -27,7 +27,9 @@ from safetensors.numpy import load_file
 Json = dict[str, Any]
 Array = npt.NDArray[Any]
 
-PRECISIONS = ("f32", "f16", "bf16")
+PRECISIONS = ("f32", "f16", "bf16", "int8")
+# Outputs are logits, so anything much smaller than this is as good as 0.
+OUTPUT_FLOOR = 1e-3
 # As in the binaries.
 GPU_WARMUP_STEPS = 6
 # Under Open MPI's mpirun, rank 0 alone prints and writes.

@@ -5,9 +5,9 @@ import harness
 import profiling
 import torch
 import training
-from harness import Run, RunError, relative_error
+from harness import OUTPUT_FLOOR, Run, RunError, relative_error
 from marks import operator
-from replay import OUTPUT_FLOOR, Batch, Replay
+from replay import Batch, Replay
 from timing import Steps, measure
 from torch import Tensor, nn
 from torch.nn import functional

@@ -3,8 +3,8 @@
 import math
 
 import numpy as np
-from harness import Array, Run, RunError, relative_error
-from replay import OUTPUT_FLOOR, Replay, Twin
+from harness import OUTPUT_FLOOR, Array, Run, RunError, relative_error
+from replay import Replay, Twin
 
 # Rounding grows with each update, so a long run is held to its losses alone, and to this.
 CURVE_TOLERANCE = 0.01

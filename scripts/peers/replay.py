@@ -9,16 +9,13 @@ from typing import cast
 import marks
 import optimizers
 import torch
-from harness import Array, Run
+from harness import Array, Run, RunError
 from timing import COLD_STEPS_PER_SHAPE, Phases, Work
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 from torch_device import DTYPES, open_device, synchronize
 
 Batch = dict[str, Tensor]
-
-# Outputs are logits, so anything much smaller than this is as good as 0.
-OUTPUT_FLOOR = 1e-3
 
 
 @dataclass
@@ -67,7 +64,7 @@ class Replay:
     def __init__(self, twin: Twin, run: Run, dropout: bool) -> None:
         self.twin, self.run, self.device = twin, run, open_device(run)
         self.phases = Phases(enabled=self.device.type == "cpu")
-        self.dtype = DTYPES[run.settings["precision"]]
+        self.dtype = self.choose_dtype()
         self.whole = self.fresh_pass(dropout)
         self.model = self.whole.model
         self.steps = self._host_steps()
@@ -75,6 +72,11 @@ class Replay:
         self.optimizer = optimizers.exported(self.model.parameters(), run.details["optimizer"])
         self.pending: list[Tensor] = []
         self.parallel: DistributedDataParallel | None = None
+
+    def choose_dtype(self) -> torch.dtype:
+        if self.run.settings["precision"] not in DTYPES:
+            raise RunError("unavailable", "this twin has no int8; use --implementation onnxruntime or openvino")
+        return DTYPES[self.run.settings["precision"]]
 
     def fresh_pass(self, dropout: bool) -> Pass:
         """A model with the exported weights."""

@@ -1,24 +1,22 @@
 """The implementations `onnxruntime` and `openvino`: a model's twin, exported to ONNX and run for inference."""
 
-import os
-import sys
 import tempfile
 import warnings
-from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import marks
+import quantizing
+import sessions
 import torch
 from failures import first_line
 from harness import Array, Run, RunError
 from replay import Batch, Pass, Replay, Twin
 from timing import Work
 from torch import Tensor, nn
-
-# From inputs by name to the outputs.
-Session = Callable[[dict[str, Array]], Array]
 
 
 class _Inference(nn.Module):
@@ -55,30 +53,43 @@ def _write_onnx(whole: Pass, batches: list[Batch], file: Path) -> None:
         raise RunError("unavailable", f"PyTorch cannot export this model to ONNX ({reason}); use pytorch") from cause
 
 
-class RuntimeReplay(Replay, ABC):
-    """Exporting and loading come before the clock starts."""
+def _made_once(run: Run, name: str, write: Callable[[Path], None]) -> Path:
+    """A model that takes longer to make than to time, kept in the export for the runs that follow."""
+    folder = run.export / f"{name}-{(run.export / 'export.json').stat().st_mtime_ns}"
+    if not folder.is_dir():
+        with tempfile.TemporaryDirectory(dir=run.export) as aside:
+            (made := Path(aside, "made")).mkdir()
+            write(made / "model.onnx")
+            # Another rank may have been quicker.
+            with suppress(OSError):
+                made.rename(folder)
+    return folder / "model.onnx"
+
+
+class RuntimeReplay(Replay):
+    """Exporting, quantising and loading come before the clock starts."""
 
     def __init__(self, twin: Twin, run: Run, dropout: bool) -> None:
-        if (run.backend, run.settings["mode"], run.settings["precision"]) != (
-            "cpu",
-            "infer",
-            "f32",
-        ) or run.flags.parity:
-            message = f"{run.implementation} runs only --mode infer, in f32 on cpu"
-            raise RunError("unavailable", f"{message}; use --implementation pytorch")
+        sessions.require_suitable(run)
+        if run.flags.parity:
+            raise RunError("unavailable", f"{run.implementation} does not train; use --implementation pytorch")
         super().__init__(twin, run, dropout)
         by_inputs: dict[tuple[str, ...], list[Batch]] = defaultdict(list)
         for step in self.steps:
             by_inputs[tuple(step[0])].append(step[0])
-        self.sessions: dict[tuple[str, ...], Session] = {}
-        folder = Path(run.cleanup.enter_context(tempfile.TemporaryDirectory()))
+        self.sessions: dict[tuple[str, ...], sessions.Session] = {}
         for index, (names, batches) in enumerate(by_inputs.items()):
-            _write_onnx(self.whole, batches, file := folder / f"{index}.onnx")
-            self.sessions[names] = self.load(file)
+            file = _made_once(run, f"onnx-{index}", partial(_write_onnx, self.whole, batches))
+            if run.settings["precision"] == "int8":
+                arrays = [{name: tensor.numpy() for name, tensor in batch.items()} for batch in batches]
+                quantize = partial(quantizing.quantize, file, runtime=run.implementation, batches=arrays)
+                file = _made_once(run, f"{run.implementation}-{index}", quantize)
+            self.sessions[names] = sessions.open_session(run, file)
         run.note_libraries(run.implementation)
 
-    @abstractmethod
-    def load(self, file: Path) -> Session: ...
+    def choose_dtype(self) -> torch.dtype:
+        """PyTorch only exports the model, and the runtime lowers it."""
+        return torch.float32
 
     def work(self, step: int) -> Work:
         work = super().work(step)
@@ -88,7 +99,7 @@ class RuntimeReplay(Replay, ABC):
     def _outputs(self, step: int) -> Array:
         batch = self._upload(step, 0)
         with marks.operator("graph"):
-            return self.sessions[tuple(batch)]({name: tensor.numpy() for name, tensor in batch.items()})
+            return self.sessions[tuple(batch)]({name: tensor.numpy() for name, tensor in batch.items()})[0]
 
     def infer(self, step: int) -> None:
         self._outputs(step)
@@ -98,37 +109,4 @@ class RuntimeReplay(Replay, ABC):
         return self._outputs(0)
 
 
-class OnnxRuntimeReplay(RuntimeReplay):
-    def load(self, file: Path) -> Session:
-        # It would report each use to its maker.
-        os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-        import onnxruntime
-
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = self.run.settings["threads"]
-        session = onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
-        names = [it.name for it in session.get_inputs()]
-        return lambda inputs: session.run(None, {name: inputs[name] for name in names})[0]
-
-
-class OpenVinoReplay(RuntimeReplay):
-    def load(self, file: Path) -> Session:
-        # Importing its converter, which an ONNX file does not need, would report to its maker.
-        sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]
-        import openvino
-
-        settings = {
-            "PERFORMANCE_HINT": "LATENCY",
-            "INFERENCE_NUM_THREADS": self.run.settings["threads"],
-            # Left alone, it would use bf16 where the processor has it, and only one thread of each core.
-            "INFERENCE_PRECISION_HINT": "f32",
-            "ENABLE_HYPER_THREADING": True,
-            # Ranks would all be pinned to the same cores.
-            "ENABLE_CPU_PINNING": self.run.ranks == 1,
-        }
-        model = openvino.Core().compile_model(file, "CPU", settings)
-        request, names = model.create_infer_request(), [it.any_name for it in model.inputs]
-        return lambda inputs: request.infer({name: inputs[name] for name in names}, share_inputs=True)[0]
-
-
-REPLAYS: dict[str, type[Replay]] = {"onnxruntime": OnnxRuntimeReplay, "openvino": OpenVinoReplay}
+REPLAYS: dict[str, type[Replay]] = dict.fromkeys(sessions.RUNTIMES, RuntimeReplay)

@@ -8,8 +8,8 @@ import parity
 import profiling
 import runtimes
 from failures import require_known
-from harness import Run, relative_error
-from replay import OUTPUT_FLOOR, Batch, Replay, Twin
+from harness import OUTPUT_FLOOR, Run, relative_error
+from replay import Batch, Replay, Twin
 from timing import Steps, measure
 from torch_device import join_ranks
 

@@ -42,6 +42,7 @@ pub struct Dataset<S> {
 #[derive(Clone, Copy)]
 pub struct Needs {
     mode: Mode,
+    calibrates: bool,
     max_examples: Option<usize>,
 }
 
@@ -49,12 +50,13 @@ impl Needs {
     pub fn new(flags: &BertFlags, training: &Training) -> Self {
         Self {
             mode: training.mode,
+            calibrates: training.calibrates(),
             max_examples: flags.max_examples,
         }
     }
 
     pub fn training(self) -> bool {
-        self.mode != Mode::Eval
+        self.mode != Mode::Eval || self.calibrates
     }
 
     pub fn evaluation(self) -> bool {
@@ -83,7 +85,12 @@ impl Needs {
 
     /// Says that one file serves for both training and evaluation, if it does.
     pub fn warn_of_single_file(self, run: &mut Run) {
-        if self.mode == Mode::Fit {
+        if self.mode == Mode::Eval && self.calibrates {
+            run.warn(Warning::new(
+                "int8 is calibrated on examples that it is then scored on, since --data is one file",
+                "give a folder with a training file, or scales that --calibration saved from other data",
+            ));
+        } else if self.mode == Mode::Fit {
             run.warn(Warning::new(
                 "the scores are of the examples that were trained on, since --data is one file",
                 "give a folder with a training and a dev file to measure quality",

@@ -15,6 +15,10 @@ pub const BUILD: &str = "build";
 pub const MODE: &str = "mode";
 pub const BATCH_SIZE: &str = "batch_size";
 pub const PRECISION: &str = "precision";
+pub const INT8: &str = "int8";
+pub const RATE: &str = "rate";
+pub const MAX_WAIT: &str = "max_wait";
+pub const LATENCY_BOUND: &str = "latency_bound";
 pub const WARMUP_STEPS: &str = "warmup_steps";
 pub const PROFILE_OPS: &str = "profile_ops";
 pub const THREADS: &str = "threads";
@@ -58,6 +62,7 @@ pub fn role(about: &About, flag: &str) -> Role {
         DEVICE_NAME | COMMIT | BURN => Role::Contender,
         BATCH_SIZE | PRECISION | THREADS | "accumulate" | "global_batch_size" | "pipelined"
         | RANKS | "compress" => Role::Setting,
+        RATE | MAX_WAIT | "calibrate" | "calibrate_by" | "calibration" => Role::Setting,
         _ if TRACING.contains(&flag) => Role::Setting,
         "steps" | "seconds" | WARMUP_STEPS | SEED | "out" | "json" | "log" | PROFILE_OPS
         | "no_check" | CHECKPOINT_DIR | RESUME => Role::Incidental,

@@ -30,7 +30,7 @@ enum Command {
     Fetch(fetch::Options),
     /// List this machine's devices with their measured limits, and why any backend is missing
     Devices,
-    /// Install the Python libraries that the PyTorch, NumPy and numba twins need
+    /// Install the Python libraries that the twins need
     InstallTwins,
 }
 

@@ -69,6 +69,17 @@ impl Programs {
         }
     }
 
+    /// The folder and the name of a suite's workload, which may be a path to a program elsewhere.
+    pub(crate) fn locate(&self, workload: &str) -> (Self, String) {
+        match workload.rsplit_once('/') {
+            Some((folder, name)) => {
+                let folder = format!("{folder}/").into();
+                (Self { folder }, name.into())
+            }
+            None => (self.clone(), workload.into()),
+        }
+    }
+
     /// A workload's binary, if it has been built.
     pub fn path(&self, workload: &str) -> Result<PathBuf> {
         let path = self.folder.join(workload);

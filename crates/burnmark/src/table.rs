@@ -1,8 +1,11 @@
 //! One table, written for a terminal, as Markdown or as CSV. What a cell holds stays text in each.
 
 use burnmark_core::files::inert;
-use comfy_table::{CellAlignment, presets};
+use comfy_table::{CellAlignment, ContentArrangement, TableComponent, presets};
 use serde::Serialize;
+
+/// The columns of a terminal.
+const WIDTH: usize = 100;
 
 #[derive(Clone, Debug, Serialize)]
 struct Column {
@@ -56,20 +59,55 @@ impl Table {
         self.columns.iter().map(|column| &column.heading)
     }
 
+    /// Within [`WIDTH`]. If it would be wider, its first column goes on lines of its own, and the
+    /// others wrap.
     pub fn plain(&self) -> String {
+        /// No cell holds a control character.
+        const BETWEEN_ROWS: char = '\u{1}';
+        let whole = self.drawn(0).trim_fmt() + "\n";
+        if whole.lines().all(|line| line.chars().count() <= WIDTH) {
+            return whole;
+        }
+        let mut rest = self.drawn(1);
+        rest.set_content_arrangement(ContentArrangement::Dynamic)
+            .set_width(WIDTH as u16 - 2);
+        rest.set_style(TableComponent::HorizontalLines, BETWEEN_ROWS);
+        let (mut text, mut leads) = (String::new(), self.rows.iter().map(|row| &row[0]));
+        let (mut current, mut is_in_body) = (None, false);
+        for line in rest.trim_fmt().lines() {
+            let is_between = line.contains(BETWEEN_ROWS);
+            let ends_heading = !is_in_body && line.starts_with("──");
+            is_in_body |= ends_heading;
+            if !is_between {
+                text += &format!("{}{line}\n", if ends_heading { "──" } else { "  " });
+            }
+            if (is_between || ends_heading)
+                && let Some(lead) = leads.next().filter(|&lead| current != Some(lead))
+            {
+                text += &wrapped(current.insert(lead));
+            }
+        }
+        text
+    }
+
+    /// Its columns from `first` on.
+    fn drawn(&self, first: usize) -> comfy_table::Table {
         let mut table = comfy_table::Table::new();
         table.load_preset(presets::NOTHING);
-        table.set_style(comfy_table::TableComponent::HeaderLines, '─');
-        table.set_header(self.headings().map(|text| one_line(text)));
+        table.set_style(TableComponent::HeaderLines, '─');
+        table.set_header(self.headings().skip(first).map(|text| one_line(text)));
         for row in &self.rows {
-            table.add_row(row.iter().map(|text| one_line(text)));
+            table.add_row(row[first..].iter().map(|text| one_line(text)));
         }
-        for (column, kind) in table.column_iter_mut().zip(&self.columns) {
+        for (column, kind) in table
+            .column_iter_mut()
+            .zip(&self.columns[first.min(self.columns.len())..])
+        {
             if kind.is_number {
                 column.set_cell_alignment(CellAlignment::Right);
             }
         }
-        table.trim_fmt() + "\n"
+        table
     }
 
     pub fn markdown(&self) -> String {
@@ -96,6 +134,21 @@ impl Table {
         let bytes = writer.into_inner().expect("writing to memory cannot fail");
         String::from_utf8_lossy(&bytes).into_owned()
     }
+}
+
+/// Text on as many lines as a terminal needs.
+pub(crate) fn wrapped(text: &str) -> String {
+    let mut table = comfy_table::Table::new();
+    table
+        .load_preset(presets::NOTHING)
+        .add_row([one_line(text)]);
+    table
+        .set_content_arrangement(ContentArrangement::Dynamic)
+        .set_width(WIDTH as u16);
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 0));
+    }
+    table.trim_fmt() + "\n"
 }
 
 /// Text without line breaks or a terminal's escape sequences.

@@ -12,6 +12,9 @@ pub enum Arithmetic {
     Bf16,
 }
 
+/// How far outputs in int8 may be from those in f32. Rounding to bytes is no error of a kernel's.
+pub const INT8_TOLERANCE: f64 = 0.25;
+
 /// The largest errors that pass, relative per tensor (see [`relative_error`]).
 #[derive(Clone, Copy, Debug, serde::Serialize)]
 pub struct Tolerances {

@@ -68,15 +68,21 @@ pub fn guess_encoding(bytes: &[u8]) -> &'static Encoding {
 
 /// Reads a settings file of at most 1 MiB, in any encoding.
 pub fn read_settings_text(path: &Path) -> Result<String> {
-    const LIMIT: u64 = 1 << 20;
+    read_text_up_to(path, 1)
+}
+
+/// The same with another limit.
+#[doc(hidden)]
+pub fn read_text_up_to(path: &Path, mebibytes: u64) -> Result<String> {
+    let limit = mebibytes << 20;
     let mut bytes = Vec::new();
     File::open(path)
-        .and_then(|file| file.take(LIMIT + 1).read_to_end(&mut bytes))
+        .and_then(|file| file.take(limit + 1).read_to_end(&mut bytes))
         .map_err(|cause| Error::input(path, format!("{cause}; check the path")))?;
-    if bytes.len() as u64 > LIMIT {
+    if bytes.len() as u64 > limit {
         return Err(Error::input(
             path,
-            "over 1 MiB, so no settings file; check the path",
+            format!("over {mebibytes} MiB, so no settings file; check the path"),
         ));
     }
     Ok(guess_encoding(&bytes).decode(&bytes).0.into_owned())

@@ -47,6 +47,12 @@ pub struct Record {
     pub evaluations: Vec<Evaluation>,
     pub best: Option<Evaluation>,
     pub target: Option<Target>,
+    /// From `--mode serve`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub serving: Option<Serving>,
+    /// In an int8 run, the same model in f32.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub baseline: Option<Baseline>,
     pub check: Check,
     pub model: Option<Model>,
     pub memory: Memory,
@@ -56,6 +62,38 @@ pub struct Record {
     /// Added by `burnmark run` once the run has ended.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub suite: Option<SuiteRun>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Serving {
+    /// Requests a second: the highest that held, else the last that was tried.
+    pub rate: f64,
+    /// These three are null without a bound.
+    pub percentile: Option<f64>,
+    pub bound_ms: Option<f64>,
+    pub held: Option<bool>,
+    /// In the order in which they ran.
+    pub trials: Vec<ServingTrial>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ServingTrial {
+    pub rate: f64,
+    pub held: Option<bool>,
+    pub latency_ms: Latency,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Baseline {
+    /// Of forward passes, in the same process.
+    pub throughput: Option<f64>,
+    pub model_bytes: u64,
+    /// The relative error of the run's outputs against these, on one batch.
+    pub distance: Option<f64>,
+    pub evaluations: Vec<Evaluation>,
 }
 
 /// A run's place in a suite.

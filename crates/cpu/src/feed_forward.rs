@@ -19,8 +19,19 @@ impl Linear {
         bias: &[f32],
         training: bool,
     ) -> (Vec<f32>, Option<Vec<f32>>) {
-        let weight = Matrix::new(weight, self.outputs, self.inputs).t();
-        let product = Product::new(Matrix::new(input, self.rows, self.inputs), weight).bias(bias);
+        let factor = Matrix::new(weight, self.outputs, self.inputs).t();
+        self.forward_with_gelu_by(input, factor, bias, training)
+    }
+
+    /// The same, given the weight's transpose, which may be packed.
+    pub fn forward_with_gelu_by(
+        self,
+        input: &[f32],
+        factor: Matrix,
+        bias: &[f32],
+        training: bool,
+    ) -> (Vec<f32>, Option<Vec<f32>>) {
+        let product = Product::new(Matrix::new(input, self.rows, self.inputs), factor).bias(bias);
         if !training {
             let activate = |_, _, values: &mut [f32]| gelu(values, None);
             return (product.then(&activate).to_vec(), None);

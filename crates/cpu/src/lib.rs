@@ -2,6 +2,7 @@
 
 pub mod additive;
 pub mod attention;
+mod caches;
 pub mod conv;
 pub mod cross_entropy;
 pub mod decoding;
@@ -12,6 +13,8 @@ pub mod gated_residual;
 pub mod gates;
 pub mod gelu;
 pub mod gemm;
+#[doc(hidden)]
+pub mod int8;
 pub mod layer_norm;
 pub mod linear;
 pub mod lstm;

@@ -10,7 +10,7 @@ use crate::{
 };
 use burnmark_core::{About, Error, ErrorKind, Result, record::Record, terminal};
 use burnmark_ops::parameters::device_failure;
-use clap::Parser;
+use clap::{Command, Parser};
 use serde::Serialize;
 use std::{
     ffi::OsString,
@@ -30,12 +30,12 @@ type Body<F> = fn(F, &mut Run) -> Result<()>;
 /// Runs `workload` with its own flags `F`, beside the flags that every binary has.
 /// It must be the first thing that the program does.
 pub fn main_as<F: Parser + Serialize + Send>(about: About, workload: Body<F>) -> ExitCode {
-    as_process(Some(about), workload)
+    as_process(F::command(), Some(about), workload)
 }
 
 /// [`main_as`], for a workload that does not say who it is.
 pub fn main<F: Parser + Serialize + Send>(workload: Body<F>) -> ExitCode {
-    as_process(None, workload)
+    as_process(F::command(), None, workload)
 }
 
 /// [`main`] for given arguments, the first of which is the program's name. Returns the exit code.
@@ -44,10 +44,14 @@ pub fn main_with<F: Parser + Serialize + Send>(
     workload: Body<F>,
 ) -> u8 {
     let arguments = arguments.into_iter().map(Into::into).collect();
-    exit_code(arguments, None, workload)
+    exit_code(&F::command(), arguments, None, workload)
 }
 
-fn as_process<F: Parser + Serialize + Send>(about: Option<About>, workload: Body<F>) -> ExitCode {
+pub(crate) fn as_process<F: Parser + Serialize + Send>(
+    own: Command,
+    about: Option<About>,
+    workload: impl FnOnce(F, &mut Run) -> Result<()> + Send,
+) -> ExitCode {
     silence_panics();
     // SAFETY: this is the first thing that a binary does, so no other thread exists yet.
     unsafe {
@@ -58,21 +62,22 @@ fn as_process<F: Parser + Serialize + Send>(about: Option<About>, workload: Body
     if let Some(code) = crate::run::tuning::serve_if_child() {
         return code;
     }
-    exit_code(std::env::args_os().collect(), about, workload).into()
+    exit_code(&own, std::env::args_os().collect(), about, workload).into()
 }
 
 fn exit_code<F: Parser + Serialize + Send>(
+    own: &Command,
     arguments: Vec<OsString>,
     about: Option<About>,
-    workload: Body<F>,
+    workload: impl FnOnce(F, &mut Run) -> Result<()> + Send,
 ) -> u8 {
     let joined = ranks::join();
     let ranks = joined.clone().unwrap_or_else(|_| Ranks::alone());
-    let result = match command_line::parse(arguments) {
+    let result = match command_line::parse(own, arguments) {
         Ok(parsed) => {
-            joined.and_then(|_| without_panics(|| start(parsed, about, &ranks, workload)))
+            joined.and_then(|_| without_panics(|| start(own, parsed, about, &ranks, workload)))
         }
-        Err(Rejection::Config(error)) => Err(error),
+        Err(Rejection::Ours(error)) => Err(error),
         Err(Rejection::Clap(error)) => {
             if ranks.is_first() {
                 error.print().ok();
@@ -93,10 +98,11 @@ fn report(error: &Error) {
 }
 
 fn start<F: Parser + Serialize + Send>(
+    own: &Command,
     mut parsed: Parsed<F>,
     about: Option<About>,
     ranks: &Ranks,
-    workload: Body<F>,
+    workload: impl FnOnce(F, &mut Run) -> Result<()> + Send,
 ) -> Result<()> {
     let mut record = Record {
         workload: parsed.workload.clone(),
@@ -104,7 +110,7 @@ fn start<F: Parser + Serialize + Send>(
         ..Record::default()
     };
     if let Some(shell) = parsed.common.completions {
-        let (mut script, mut command) = (Vec::new(), command_line::command::<F>());
+        let (mut script, mut command) = (Vec::new(), command_line::command(own));
         clap_complete::generate(shell, &mut command, parsed.workload, &mut script);
         return print(&String::from_utf8_lossy(&script), ranks);
     }
@@ -117,6 +123,11 @@ fn start<F: Parser + Serialize + Send>(
     }
     record.settings = settings::of(&parsed.common)?;
     record.settings.extend(settings::of(&parsed.own)?);
+    if parsed.common.is_int8 {
+        record
+            .settings
+            .insert("precision".into(), command_line::INT8.into());
+    }
     in_pool(parsed.common.threads, || {
         execute(parsed, record, ranks, &placement, workload)
     })
@@ -147,7 +158,7 @@ fn execute<F>(
     record: Record,
     ranks: &Ranks,
     placement: &Placement,
-    workload: Body<F>,
+    workload: impl FnOnce(F, &mut Run) -> Result<()> + Send,
 ) -> Result<()> {
     let common = &parsed.common;
     let cache = KernelCache::open(common.compile_only)?;

@@ -7,6 +7,7 @@
 mod command_line;
 mod devices;
 mod entry;
+mod inference;
 mod ranks;
 mod recorder;
 mod run;
@@ -17,4 +18,5 @@ pub mod training;
 pub use command_line::{defaults, values};
 pub use devices::Backend;
 pub use entry::{main, main_as, main_with};
+pub use inference::{InferenceFlags, Pass, infer};
 pub use run::{Delivery, EndPhase, Output, Run, Stopwatch};

@@ -3,7 +3,7 @@
 use burnmark_core::{
     record::{
         Check, CheckStatus, Counts, Data, Evaluation, Measurement, Metrics, OperatorTime,
-        RankFigures, Record, Target,
+        RankFigures, Record, Serving, Target,
     },
     terminal,
     units::{self, count, figure},
@@ -50,6 +50,10 @@ pub(crate) fn render(record: &Record, folder: &Path) -> String {
         .filter(|best| Some(best.update) != last_update);
     add("best", earlier_best.map(evaluation));
     add("target", record.target.as_ref().map(target));
+    add("load", record.serving.as_ref().map(load));
+    for (index, line) in beside_f32(record).into_iter().flatten().enumerate() {
+        add(if index == 0 { "int8" } else { "" }, Some(line));
+    }
     add("memory", memory(record));
     add("check", Some(check(&record.check)));
     add("folder", Some(folder.display().to_string()));
@@ -169,9 +173,10 @@ fn measurement_lines(measurement: &Measurement) -> Vec<String> {
         ];
         let percentiles = percentiles.map(|(percent, ms)| format!("P{percent} {}", figure(ms)));
         format!(
-            "{} ms over {} steps",
+            "{} ms over {} {}",
             percentiles.join("  "),
-            count(it.count)
+            count(it.count),
+            samples(measurement)
         )
     });
     lines.push(
@@ -317,6 +322,69 @@ fn target(target: &Target) -> String {
         _ => "not reached".into(),
     };
     format!("{} {} {outcome}", target.metric, target.value)
+}
+
+/// What a measurement's latencies are those of.
+pub(crate) fn samples(measurement: &Measurement) -> &'static str {
+    if measurement.name == "serve" {
+        "requests"
+    } else {
+        "steps"
+    }
+}
+
+fn load(serving: &Serving) -> String {
+    let rate = units::rate(serving.rate, "requests");
+    let Some((percentile, ms)) = serving.percentile.zip(serving.bound_ms) else {
+        return format!("{rate} offered, with no bound");
+    };
+    let bound = format!("P{percentile} within {}", units::milliseconds(ms));
+    match (serving.held, serving.trials.len()) {
+        (Some(true), 1) => format!("{bound} holds at {rate}"),
+        (Some(true), _) => format!("{bound} holds up to {rate}"),
+        (_, 1) => format!("{bound} does NOT hold at {rate}"),
+        _ => format!("{bound} holds at NO rate, down to {rate}"),
+    }
+}
+
+/// Speed, size and score, each beside f32's.
+fn beside_f32(record: &Record) -> Option<Vec<String>> {
+    let (baseline, measurement) = (record.baseline.as_ref()?, record.measurements.first()?);
+    let speeds =
+        (measurement.throughput.zip(baseline.throughput)).filter(|_| record.serving.is_none());
+    let speed = speeds.map(|(own, base)| {
+        let (ratio, base) = (
+            units::ratio(own / base),
+            units::rate(base, &measurement.unit),
+        );
+        format!("speed {ratio} that of f32, {base}")
+    });
+    let sizes =
+        [record.model.as_ref()?.bytes, baseline.model_bytes].map(|it| units::bytes(it as f64));
+    let size = format!("size {}, against {} in f32", sizes[0], sizes[1]);
+    let scores = record
+        .evaluations
+        .iter()
+        .zip(&baseline.evaluations)
+        .map(|(own, base)| {
+            let [own, base] = [own, base].map(|it| metrics_in_words(&it.metrics));
+            format!("{own}, against {base} in f32")
+        });
+    let hint = if baseline.evaluations.is_empty() {
+        "; --mode eval gives both scores"
+    } else {
+        ""
+    };
+    let distance =
+        (baseline.distance).map(|it| format!("outputs {} from f32's{hint}", units::percent(it)));
+    Some(
+        speed
+            .into_iter()
+            .chain([size])
+            .chain(scores)
+            .chain(distance)
+            .collect(),
+    )
 }
 
 fn memory(record: &Record) -> Option<String> {

@@ -5,7 +5,11 @@ use crate::{
     arms::Tuner,
     gpu::{self, Keys, copies::Copies},
 };
-use crate::{dropout::times_mask, packing::PackedWeights};
+use crate::{
+    dropout::times_mask,
+    int8::{Observer, Quantized},
+    packing::PackedWeights,
+};
 use burn::{
     backend::DispatchDevice,
     tensor::{DType, Device, Tensor},
@@ -80,6 +84,9 @@ pub struct Ops {
     #[cfg(feature = "gpu")]
     keys: Option<Keys>,
     pub(crate) packed: Option<Arc<PackedWeights>>,
+    /// Present while int8 is calibrated.
+    pub(crate) observer: Option<Arc<Observer>>,
+    pub(crate) quantized: Option<Arc<Quantized>>,
     /// The tuned operators that ran. Clones share it.
     swapped: Arc<Mutex<BTreeSet<&'static str>>>,
     #[cfg(feature = "gpu")]
@@ -100,6 +107,8 @@ impl Ops {
             #[cfg(feature = "gpu")]
             keys: None,
             packed: None,
+            observer: None,
+            quantized: None,
             swapped: Arc::default(),
             #[cfg(feature = "gpu")]
             tuner: Arc::default(),

@@ -106,6 +106,17 @@ pub(crate) fn in_counts(counts: &mut [i32], width: usize) {
     }
 }
 
+/// The same for rows of `width` bytes.
+pub(crate) fn in_bytes(bytes: &mut [u8], width: usize) {
+    match current() {
+        Some(Fault::Output) => bytes
+            .iter_mut()
+            .for_each(|it| *it = it.saturating_add(*it / 50)),
+        Some(Fault::OutputRow) => bytes.iter_mut().rev().take(width).for_each(|it| *it = 0),
+        _ => {}
+    }
+}
+
 /// The same for a list of merges, whose first two change places, or whose last is lost.
 pub(crate) fn in_order<T>(list: &mut Vec<T>) {
     match current() {

@@ -3,6 +3,7 @@
 use crate::{
     Ops,
     host::Values,
+    int8::Side,
     linear::Epilogue,
     tape::{Tape, input},
 };
@@ -24,7 +25,7 @@ impl Ops {
             biases.map(|it| op.input(it)),
         );
         if self.tuned_on_cpu("feed_forward") {
-            return op.output(fused(x, weights, biases));
+            return op.output(fused(self, x, weights, biases));
         }
         let ([up, down], [up_bias, down_bias]) = (weights, biases);
         let hidden = self.dense(x, up, Some(up_bias), Epilogue::Gelu);
@@ -32,7 +33,7 @@ impl Ops {
     }
 }
 
-fn fused(x: Tensor<2>, weights: [Tensor<2>; 2], biases: [Tensor<1>; 2]) -> Tensor<2> {
+fn fused(ops: &Ops, x: Tensor<2>, weights: [Tensor<2>; 2], biases: [Tensor<1>; 2]) -> Tensor<2> {
     let ([up, down], [up_bias, down_bias]) =
         (weights.each_ref().map(input), biases.each_ref().map(input));
     let tape = Tape::new([input(&x), up, up_bias, down, down_bias]);
@@ -51,8 +52,17 @@ fn fused(x: Tensor<2>, weights: [Tensor<2>; 2], biases: [Tensor<1>; 2]) -> Tenso
         biases.map(Values::of),
     );
     let training = tape.wanted().contains(&true);
-    let (hidden, slopes) = first.forward_with_gelu(&x, &up, &biases[0], training);
-    let output = second.forward(&hidden, &down, Some(&biases[1]), Activation::None);
+    if let Some(output) = ops.int8_feed_forward(&x, [&up, &down], &biases) {
+        return output.into_tensor();
+    }
+    let (hidden, slopes) = ops.with_factor(&up, rows, |factor| {
+        first.forward_with_gelu_by(&x, factor, &biases[0], training)
+    });
+    ops.observe(&up, Side::Input, &x);
+    ops.observe(&down, Side::Input, &hidden);
+    let output = ops.with_factor(&down, rows, |factor| {
+        second.forward_by(&hidden, factor, Some(&biases[1]), Activation::None)
+    });
     tape.finish(
         Values::new(output, [rows, second.outputs]),
         move |gradient| {

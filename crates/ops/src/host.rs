@@ -21,6 +21,11 @@ impl Values {
         Self::contiguous(tensor)
     }
 
+    /// Tells weights apart, for as long as they are held.
+    pub fn address(&self) -> usize {
+        self.as_ptr().addr()
+    }
+
     /// Copies first if the values are shared.
     pub fn make_mut(&mut self) -> &mut [f32] {
         self.0.storage_mut()

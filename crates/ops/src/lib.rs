@@ -21,6 +21,8 @@ mod gates;
 #[cfg(feature = "gpu")]
 pub mod gpu;
 mod host;
+#[doc(hidden)]
+pub mod int8;
 mod layer;
 mod layer_norm;
 mod linear;
@@ -46,6 +48,8 @@ mod watch;
 
 pub use attention::{AttentionOptions, counting};
 pub use choice::{Implementation, Ops, Precision};
+#[doc(hidden)]
+pub use conv::FoldedConv;
 pub use conv::{BatchNorm, ConvNorm, Maps, Shortcut};
 pub use decoding::{Past, Reordering};
 pub use embedding::Lookup;

@@ -3,6 +3,7 @@
 use crate::{
     Ops,
     host::Values,
+    int8::Side,
     tape::{Tape, input},
 };
 #[cfg(feature = "gpu")]
@@ -151,7 +152,13 @@ fn fused<const D: usize>(
         inputs,
         outputs,
     };
-    let output = ops.with_factor(&weight, |factor| {
+    if let Activation::None = activation {
+        if let Some(output) = ops.int8_linear(&x, &weight, bias.as_deref()) {
+            return output.into_tensor::<2>().reshape(output_shape);
+        }
+        ops.observe(&weight, Side::Input, &x);
+    }
+    let output = ops.with_factor(&weight, layer.rows, |factor| {
         layer.forward_by(&x, factor, bias.as_deref(), activation)
     });
     let output = Values::new(output, output_shape);

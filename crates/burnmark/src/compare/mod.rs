@@ -17,9 +17,8 @@ use pairs::{Outcome, Pair, absence};
 use ruling::{CANNOT_JUDGE, Ruling};
 use std::path::{Path, PathBuf};
 
-const METHOD: &str =
-    "Figures are geometric means of the runs, where `burnmark report` gives medians.";
-const HEADINGS: [&str; 9] = [
+const METHOD: &str = "Figures are geometric means of the runs, where `burnmark report` gives medians. A starred P99 rests on too few samples.";
+const HEADINGS: [&str; 10] = [
     "Cell",
     ">A",
     ">B",
@@ -27,6 +26,7 @@ const HEADINGS: [&str; 9] = [
     ">B ÷ A",
     "95% interval",
     "Verdict",
+    ">P99 of A, B",
     "Phase that moved",
     "Operator that moved",
 ];
@@ -40,6 +40,9 @@ pub struct Options {
     /// Take A and B from one folder, as backends, implementations, builds or FLAG=VALUE
     #[arg(long = "in", value_name = "DIR")]
     within: Option<PathBuf>,
+    /// Compare only the cells that match, as in `ncf,cuda` or `batch-size=32`; repeat it for more
+    #[arg(long, value_name = "TERMS")]
+    only: Vec<Selector>,
     /// Exit 1 if a cell surely lost more than this, as in `5%`, or broke; 125 if that cannot be judged
     #[arg(long, alias = "fail_if_slower", value_name = "PERCENT", value_parser = parse_limit)]
     fail_if_slower: Option<f64>,
@@ -76,10 +79,24 @@ fn compare(options: &Options) -> Result<u8> {
         None => vec![read(&options.a)?, read(&options.b)?],
     };
     let b_folder = &folders[folders.len() - 1];
-    let [a, b] = match &options.within {
+    let [mut a, mut b] = match &options.within {
         Some(_) => [select(b_folder, &options.a)?, select(b_folder, &options.b)?],
         None => [&folders[0], b_folder].map(|side| side.cells.iter().collect()),
     };
+    let selects = |only: &Selector, cell: &Cell| only.matches(&cell.settings());
+    if let Some(idle) =
+        (options.only.iter()).find(|only| !a.iter().chain(&b).any(|cell| selects(only, cell)))
+    {
+        return Err(Error::usage(format!(
+            "--only {idle} matches no cell of either side; `burnmark report` lists them"
+        )));
+    }
+    for side in [&mut a, &mut b]
+        .into_iter()
+        .filter(|_| !options.only.is_empty())
+    {
+        side.retain(|cell| options.only.iter().any(|only| selects(only, cell)));
+    }
     if a.iter().any(|a| b.iter().any(|b| std::ptr::eq(*a, *b))) {
         return Err(Error::usage(
             "A and B select the same cell; make them narrower",
@@ -180,13 +197,13 @@ fn judge(
 }
 
 /// A row's columns from A to the operator, and its remarks.
-fn row(outcome: &Outcome, cells: usize) -> ([String; 8], Vec<String>) {
+fn row(outcome: &Outcome, cells: usize) -> ([String; 9], Vec<String>) {
     // The geometric mean, so that the ratio is that of the figures beside it.
     let speed = |series: &Series| {
         let mean = statrs::statistics::Statistics::geometric_mean(series.throughputs());
         units::rate(mean, series.unit())
     };
-    let mut columns: [String; 8] = Default::default();
+    let mut columns: [String; 9] = Default::default();
     let (column, series, other, side) = match outcome {
         Outcome::Lost(a, b) => (0, a, b, "B"),
         Outcome::Gained(a, b) => (1, b, a, "A"),
@@ -198,6 +215,7 @@ fn row(outcome: &Outcome, cells: usize) -> ([String; 8], Vec<String>) {
                 units::ratio(estimate.ratio()),
                 estimate.interval().map(units::range).unwrap_or_default(),
                 estimate.verdict().name().to_owned(),
+                naming::joined([a, b].map(|it| it.p99().unwrap_or("none".into())), ", "),
                 notes::phase_that_moved(a, b, estimate).unwrap_or_default(),
                 notes::operator_that_moved(a, b, estimate).unwrap_or_default(),
             ];

@@ -137,6 +137,7 @@ impl LineChart {
         xs.sort_by(f64::total_cmp);
         xs.dedup();
         let x_ticks = match logarithmic {
+            true if xs.iter().any(|x| x.fract() != 0.0) => x_scale.ticks(),
             true => xs.iter().copied().step_by(xs.len().div_ceil(6)).collect(),
             false => Vec::from_iter(
                 x_scale
@@ -152,7 +153,13 @@ impl LineChart {
                 .iter()
                 .map(|p| format!("{},{} ", x(p.0), y(p.1)));
             let dots = curve.points.iter().filter(|_| curve.points.len() <= 16);
-            let dot = |p: &(f64, f64)| (x(p.0), y(p.1), format!("{}: {}", p.0, units::figure(p.1)));
+            let dot = |p: &(f64, f64)| {
+                (
+                    x(p.0),
+                    y(p.1),
+                    format!("{}: {}", tick_label(p.0), units::figure(p.1)),
+                )
+            };
             Line {
                 path: path.collect(),
                 dots: dots.map(dot).collect(),
@@ -166,7 +173,7 @@ impl LineChart {
             }
         };
         let x_label = |tick: f64| {
-            if logarithmic {
+            if logarithmic && tick.fract() == 0.0 {
                 units::count(tick as u64)
             } else {
                 tick_label(tick)

@@ -2,9 +2,11 @@
 
 mod charts;
 mod exports;
+mod machines;
 mod operators;
 mod page;
 mod ranks;
+mod serving;
 mod tables;
 mod tasks;
 
@@ -92,14 +94,20 @@ fn terminal(results: &Results, tasks: &[Task]) -> String {
         tables::basis(tasks)
     );
     let sections = [
+        (
+            format!("Machines. {}", machines::NOTE),
+            machines::table(tasks),
+        ),
         (format!("Throughput. {MATRIX_NOTE}"), tables::matrix(tasks)),
+        (format!("Serving. {}", serving::NOTE), serving::table(tasks)),
         (format!("Ranks. {}", ranks::NOTE), ranks::table(tasks)),
         ("Quality".into(), tables::quality(tasks)),
         (table::one_line(&fastest), tables::fastest(tasks)),
     ];
     let filled = sections.into_iter().filter(|section| !section.1.is_empty());
-    let mut parts =
-        Vec::from_iter(filled.map(|(title, table)| format!("{title}\n\n{}", table.plain())));
+    let mut parts = Vec::from_iter(
+        filled.map(|(title, table)| format!("{}\n{}", table::wrapped(&title), table.plain())),
+    );
     for shortfall in tables::shortfalls(tasks) {
         let heading = format!("No score ({}): {}", shortfall.status, shortfall.reason);
         let cells = shortfall.cells.iter().map(|cell| format!("  {cell}"));
@@ -121,6 +129,7 @@ fn markdown(results: &Results, tasks: &[Task]) -> String {
     }
     let basis = tables::basis(tasks);
     let sections = [
+        ("Machines", Some(machines::NOTE), machines::table(tasks)),
         ("Fastest", Some(basis.as_str()), tables::fastest(tasks)),
         ("Throughput", Some(MATRIX_NOTE), tables::matrix(tasks)),
         (
@@ -128,9 +137,14 @@ fn markdown(results: &Results, tasks: &[Task]) -> String {
             Some(RATIO_NOTE),
             tables::against_twins(tasks),
         ),
+        ("Serving", Some(serving::NOTE), serving::table(tasks)),
         ("Ranks", Some(ranks::NOTE), ranks::table(tasks)),
         ("Quality", None, tables::quality(tasks)),
-        ("Time and memory", None, tables::details(tasks)),
+        (
+            "Time and memory",
+            Some(tables::P99_NOTE),
+            tables::details(tasks),
+        ),
         (
             "Slowest operators",
             Some(operators::NOTE),

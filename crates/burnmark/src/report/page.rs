@@ -2,7 +2,7 @@
 
 use super::{
     charts::{Curve, LineChart, Scale, tick_label},
-    operators, tables,
+    machines, operators, serving, tables,
     tasks::{self, Entry, Scored, Task, twin_name},
 };
 use crate::{
@@ -14,6 +14,9 @@ use crate::{
 use burnmark_core::{Error, Result, record::CheckStatus};
 use serde::Deserialize;
 use serde_json::{Value, json};
+
+/// A shorter run only times steps, and its loss is noise.
+const FEWEST_CURVE_STEPS: usize = 20;
 
 pub fn render(results: &Results, tasks: &[Task]) -> Result<String> {
     let panels = |content: fn(&Task) -> Option<Value>| -> Vec<Value> {
@@ -41,6 +44,11 @@ pub fn render(results: &Results, tasks: &[Task]) -> Result<String> {
         "references": checked.filter(is_reference).count(),
         "basis": tables::basis(tasks),
         "unscored": results.cells.len() - scored,
+        "machines": machines::table(tasks),
+        "machines_note": machines::NOTE,
+        "serving": serving::table(tasks),
+        "serving_note": serving::NOTE,
+        "loads": panels(serving::chart),
         "answers": panels(answer),
         "matrices": panels(matrix),
         "matrix_note": super::MATRIX_NOTE,
@@ -107,6 +115,7 @@ fn answer(task: &Task) -> Option<Value> {
     });
     Some(json!({
         "who": who(best), "digits": digits, "unit": unit, "certainty": best.certainty(),
+        "p99": best.series.p99(), "target": best.time_to_target(),
         "memory": best.memory(), "ratios": ratios.collect::<Value>(),
     }))
 }
@@ -223,7 +232,7 @@ fn share_of_peak(task: &Task) -> Option<Value> {
     }))
 }
 
-fn curve(entry: Scored, points: Vec<(f64, f64)>) -> Curve {
+pub fn curve(entry: Scored, points: Vec<(f64, f64)>) -> Curve {
     Curve {
         label: entry.name(),
         marks: entry.cell().marks(),
@@ -264,6 +273,7 @@ fn batch_scaling(task: &Task) -> Option<Value> {
 
 fn loss(task: &Task) -> Option<Value> {
     let curves = task.scored().map(|entry| curve(entry, losses(entry)));
+    let curves = curves.filter(|curve| curve.points.len() >= FEWEST_CURVE_STEPS);
     Some(json!(LineChart::new(
         curves.collect(),
         ["step", "loss"],

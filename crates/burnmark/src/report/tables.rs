@@ -11,25 +11,31 @@ use burnmark_core::record::{Evaluation, Record};
 use serde_json::json;
 use std::collections::BTreeSet;
 
+pub const P99_NOTE: &str = "A starred P99 rests on fewer than 662 samples.";
+
 /// The answer: each task's fastest passing setting.
 pub fn fastest<'a>(tasks: impl IntoIterator<Item = &'a Task<'a>>) -> Table {
     let mut table = Table::new([
         "Workload",
         "Fastest setting",
+        "Time to target",
         ">Throughput",
+        ">P99",
         ">Peak memory",
         ">To stock",
-        "To the twin",
+        "To the fastest twin",
     ]);
     for task in tasks {
         let Some(best) = task.fastest() else { continue };
         let ratio = |base: Scored| units::ratio(best.series.ratio_to(base.series));
-        let twins = task.twins_of(best).into_iter();
+        let twins = task.twins_of(best).into_iter().take(1);
         let twins = twins.map(|twin| format!("{} {}", ratio(twin), twin_name(twin)));
         table.push([
             task.name(),
             best.marked_name(),
+            best.time_to_target().unwrap_or_default(),
             best.rate(),
+            best.series.p99().unwrap_or_default(),
             best.memory().unwrap_or_default(),
             task.stock_of(best).map(ratio).unwrap_or_default(),
             naming::joined(twins, ", "),
@@ -62,10 +68,17 @@ pub fn basis<'a>(tasks: impl IntoIterator<Item = &'a Task<'a>>) -> String {
     let spread = extent(series.iter().filter_map(|it| it.spread()));
     let spread =
         spread.map(|(_, most)| format!(" Runs spread by up to ±{}.", units::percent(most)));
+    let mut latencies = series.iter().filter_map(|it| it.latency());
+    let is_doubtful = latencies.any(|it| it.doubtful_percentile().is_some());
     format!(
-        "Medians of {runs}{}.{}",
+        "Medians of {runs}{}.{}{}",
         steps.unwrap_or_default(),
-        spread.unwrap_or_default()
+        spread.unwrap_or_default(),
+        if is_doubtful {
+            format!(" {P99_NOTE}")
+        } else {
+            String::new()
+        },
     )
 }
 
@@ -134,6 +147,7 @@ pub fn details(tasks: &[Task]) -> Table {
         "Run",
         ">Runs",
         ">Median step",
+        ">P99",
         ">Cold start",
         ">Share of peak",
         ">Peak memory",
@@ -154,6 +168,7 @@ pub fn details(tasks: &[Task]) -> Table {
                 Some(entry.marked_name()),
                 Some(entry.series.throughputs().len().to_string()),
                 entry.series.latency().map(|l| units::milliseconds(l.p50)),
+                entry.series.p99(),
                 entry
                     .series
                     .median(|m| m.cold_start_ms)
@@ -314,7 +329,7 @@ fn distinct(results: &Results, read: impl Fn(&Record) -> Option<String>) -> Vec<
         .collect()
 }
 
-fn gpu(record: &Record) -> Option<String> {
+pub fn gpu(record: &Record) -> Option<String> {
     let device = record.device.as_ref().filter(|d| d.backend != "cpu")?;
     let marks: &[_] = if device.software {
         &["software adapter"]

@@ -13,6 +13,8 @@ pub struct Task<'a> {
     pub title: String,
     /// `base, length 128`.
     pub shape: String,
+    /// The same without the machine, which `shape` names where there are several.
+    shape_anywhere: String,
     /// `synthetic data`, or a data set's name.
     pub data: String,
     pub is_synthetic: bool,
@@ -41,6 +43,11 @@ fn part(cell: &Cell, wanted: impl Fn(Role) -> bool) -> Flags {
     flags
 }
 
+fn is_int8(cell: &Cell) -> bool {
+    cell.value(flags::PRECISION)
+        .is_some_and(|it| it == flags::INT8)
+}
+
 pub fn arrange(results: &Results) -> Vec<Task<'_>> {
     let machine = |cell: &Cell| cell.origin.get(flags::MACHINE).cloned();
     let mut machines = crate::group_by(&results.cells, |cell| machine(cell));
@@ -64,11 +71,12 @@ pub fn arrange(results: &Results) -> Vec<Task<'_>> {
     let kind = |cell: &&Cell| (machine(cell), cell.workload().to_owned());
     let mut tasks = Vec::new();
     for (_, namesakes) in crate::group_by(&results.cells, kind) {
-        let task_flags = |cell: &&Cell| part(cell, |role| role == Role::Task);
+        // int8 gives other answers, so it does not compete with floats.
+        let task_flags = |cell: &&Cell| (part(cell, |role| role == Role::Task), is_int8(cell));
         for (_, cells) in crate::group_by(namesakes.iter().copied(), task_flags) {
             let speaker = cells.iter().find(|cell| cell.is_ok()).unwrap_or(&cells[0]);
             let shape = shape(speaker, &namesakes);
-            let shape = naming::joined([shape, place(speaker).unwrap_or_default()], ", ");
+            let shape = [shape, place(speaker).unwrap_or_default()];
             let mut shown = naming::varying(cells.iter().copied());
             // The heading gives the thread count only where there is just one.
             if threads_vary && cells.iter().any(|cell| cell.backend() == "cpu") {
@@ -101,7 +109,7 @@ fn shape(cell: &Cell, namesakes: &[&Cell]) -> String {
 fn measurements<'a>(
     cells: &[&'a Cell],
     speaker: &Cell,
-    shape: &str,
+    shape_and_place: &[String; 2],
     shown: &BTreeSet<&str>,
 ) -> Vec<Task<'a>> {
     let all = cells.iter().flat_map(|cell| cell.series());
@@ -126,7 +134,8 @@ fn measurements<'a>(
         };
         Task {
             title: naming::title(speaker, name),
-            shape: shape.to_owned(),
+            shape: naming::joined(shape_and_place.clone(), ", "),
+            shape_anywhere: shape_and_place[0].clone(),
             data: naming::data(speaker),
             is_synthetic: speaker.is_synthetic(),
             entries: cells.iter().map(entry).collect(),
@@ -144,13 +153,40 @@ impl<'a> Task<'a> {
         )
     }
 
+    /// The name that the same work has on every machine.
+    pub fn name_anywhere(&self) -> String {
+        naming::joined(
+            [&self.title, &self.shape_anywhere, &self.data].map(String::clone),
+            ", ",
+        )
+    }
+
+    pub fn machine(&self) -> Option<&str> {
+        self.entries[0]
+            .cell
+            .origin
+            .get(flags::MACHINE)
+            .map(String::as_str)
+    }
+
+    pub fn is_int8(&self) -> bool {
+        is_int8(self.entries[0].cell)
+    }
+
     pub fn scored(&self) -> impl Iterator<Item = Scored<'_>> + Clone {
         self.entries.iter().filter_map(Entry::scored)
     }
 
     /// The fastest of Burn's entries that passed its check. A real device beats a software one.
+    /// A server counts only where it held a bound: any rate can be offered.
     pub fn fastest(&self) -> Option<Scored<'_>> {
-        let ours = self.passing().filter(|entry| !entry.cell().is_twin());
+        let holds = |entry: &Scored| {
+            let mut servings = entry.series.records().filter_map(|it| it.serving.as_ref());
+            servings.all(|serving| serving.held == Some(true))
+        };
+        let ours = self
+            .passing()
+            .filter(move |it| !it.cell().is_twin() && holds(it));
         let real = ours.clone().filter(|entry| !entry.cell().is_software());
         fastest(real).or_else(|| fastest(ours))
     }
@@ -187,11 +223,12 @@ impl<'a> Task<'a> {
             .find(|stock| !is_stock(&entry) && place(stock) == place(&entry))
     }
 
-    /// What the fastest entry is held against: the twins, then stock Burn.
+    /// What the fastest entry is held against: the fastest twin, then stock Burn.
     pub fn bases_of(&self, best: Scored) -> Vec<(&str, Scored<'_>)> {
         let twins = self
             .twins_of(best)
             .into_iter()
+            .take(1)
             .map(|twin| (twin_name(twin), twin));
         twins
             .chain(self.stock_of(best).map(|stock| ("stock Burn", stock)))
@@ -219,8 +256,13 @@ pub fn implementations<'a>(tasks: impl IntoIterator<Item = &'a Task<'a>>) -> Vec
     sorted.into_iter().map(|place| place.1).collect()
 }
 
+/// The first to its target, or else the one with the highest throughput.
 fn fastest<'a>(entries: impl Iterator<Item = Scored<'a>>) -> Option<Scored<'a>> {
-    entries.max_by(|a, b| a.series.throughput().total_cmp(&b.series.throughput()))
+    let time = |entry: &Scored| entry.cell().time_to_target().unwrap_or(f64::INFINITY);
+    entries.max_by(|a, b| {
+        let by_throughput = a.series.throughput().total_cmp(&b.series.throughput());
+        time(b).total_cmp(&time(a)).then(by_throughput)
+    })
 }
 
 impl Entry<'_> {
@@ -259,6 +301,12 @@ impl<'a> Scored<'a> {
 
     pub fn rate(self) -> String {
         units::rate(self.series.throughput(), self.series.unit())
+    }
+
+    /// `12.3 s to hr 0.62`, for a run that has a target.
+    pub fn time_to_target(self) -> Option<String> {
+        let target = self.cell().record().target.as_ref()?;
+        Some(naming::reached(target, self.cell().time_to_target()))
     }
 
     /// `±2.1%, 5 runs`.

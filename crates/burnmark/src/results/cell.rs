@@ -138,6 +138,13 @@ pub fn marks(record: &Record) -> impl Iterator<Item = &'static str> {
         (ran("cublaslt"), "with cuBLASLt"),
         (ran("cudnn"), "with cuDNN"),
         (unmeasured, "unmeasured tuning"),
+        (
+            record
+                .serving
+                .as_ref()
+                .is_some_and(|it| it.held == Some(false)),
+            "bound missed",
+        ),
         (!is_checked(record), "unchecked"),
     ];
     marks.into_iter().filter(|mark| mark.0).map(|mark| mark.1)

@@ -5,7 +5,7 @@ use crate::{
     flags::{self, BACKEND, BATCH_SIZE, IMPLEMENTATION, MODE, PRECISION, Role, WORKLOAD},
     twins,
 };
-use burnmark_core::About;
+use burnmark_core::{About, record::Target, units};
 use std::collections::BTreeSet;
 
 /// The flags that are shown whenever they have a value, in order.
@@ -15,6 +15,7 @@ fn notable(about: &About) -> Vec<&str> {
     let all = labels.chain([BATCH_SIZE, PRECISION]).chain(own_speed);
     let all = all
         .chain([flags::RANKS, "accumulate", "pipelined"])
+        .chain([flags::LATENCY_BOUND, flags::RATE, flags::MAX_WAIT])
         .chain(flags::TRACING);
     crate::group_by(all, |flag| *flag)
         .into_iter()
@@ -59,6 +60,7 @@ fn phrase(about: &About, flag: &str, value: &str) -> String {
     }
     match flag {
         PRECISION | flags::VARIANT | flags::DEVICE_NAME => value.to_owned(),
+        flags::LATENCY_BOUND => value.replace('=', " within "),
         BATCH_SIZE => format!("batch {value}"),
         _ if value == "true" => flags::spelled(flag),
         _ => format!("{} {value}", flags::spelled(flag)),
@@ -115,6 +117,12 @@ pub fn data(cell: &Cell) -> String {
     }
 }
 
+/// `12.3 s to hr 0.62`, or `missed hr 0.62`.
+pub fn reached(target: &Target, seconds: Option<f64>) -> String {
+    let time = seconds.map_or("missed".into(), |it| units::milliseconds(1e3 * it) + " to");
+    format!("{time} {} {}", target.metric, target.value)
+}
+
 /// Joins the parts that are not empty.
 pub fn joined(parts: impl IntoIterator<Item = String>, separator: &str) -> String {
     let parts: Vec<_> = parts.into_iter().filter(|part| !part.is_empty()).collect();
@@ -132,8 +140,16 @@ pub fn marked(name: String, marks: &[&str]) -> String {
 /// A value's place in a table: the usual order of well-known names, then numbers by size.
 pub fn rank(value: &str) -> (usize, u64, String) {
     let twins = twins::LIBRARIES.map(|library| library.implementation);
-    let usual = (flags::BACKENDS.into_iter().chain(flags::BURNS).chain(twins))
-        .chain(["train", "infer", "fit", "eval", "f16", "bf16"]);
+    let usual = (flags::BACKENDS.into_iter().chain(flags::BURNS).chain(twins)).chain([
+        "train",
+        "infer",
+        "serve",
+        "fit",
+        "eval",
+        "f16",
+        "bf16",
+        flags::INT8,
+    ]);
     let usual = usual.take_while(|&known| known != value).count();
     let digits = value.split(|c: char| !c.is_ascii_digit()).next();
     let number = digits.and_then(|digits| digits.parse().ok());

@@ -1,7 +1,10 @@
 //! One measurement of a cell, across its runs.
 
 use super::Cell;
-use crate::statistics::{extent, median};
+use crate::{
+    statistics::{extent, median},
+    units,
+};
 use burnmark_core::record::{Latency, Measurement, Record};
 
 /// Something that a run may have measured.
@@ -31,6 +34,13 @@ impl Cell {
             samples,
         };
         groups.into_iter().map(series).collect()
+    }
+
+    /// In seconds, where most of its runs reached their target.
+    pub fn time_to_target(&self) -> Option<f64> {
+        let time =
+            |record: &Record| Some(record.target.as_ref()?.reached_s.unwrap_or(f64::INFINITY));
+        self.median(time).filter(|time| time.is_finite())
     }
 
     /// The median over its runs of a figure that they may lack.
@@ -88,6 +98,13 @@ impl<'a> Series<'a> {
             max,
             mean: typical(|latency| latency.mean)?,
         })
+    }
+
+    /// `12.3 ms`, with a `*` where it rests on too few samples.
+    pub fn p99(&self) -> Option<String> {
+        let latency = self.latency()?;
+        let mark = latency.doubtful_percentile().map_or("", |_| "*");
+        Some(units::milliseconds(latency.p99) + mark)
     }
 
     /// The median time of each phase, in the order of a step. Any that are not declared follow.

@@ -24,7 +24,7 @@ use std::{collections::HashSet, num::NonZeroUsize, path::PathBuf, time::Duration
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
-    /// A suite's TOML file, or a built-in one: quick, cpu, gpu, sweep, quality or smoke
+    /// A suite's TOML file; a built-in one: quick, cpu, gpu, sweep, quality or smoke; or one workload, with --set
     suite: PathBuf,
     #[command(flatten)]
     session: Session,

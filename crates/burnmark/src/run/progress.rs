@@ -1,6 +1,6 @@
 //! A line for each run that ends, an estimate of the time left, and a bar on a terminal.
 
-use crate::{suite::PlannedCell, table::one_line, units};
+use crate::{results::naming, suite::PlannedCell, table::one_line, units};
 use burnmark_core::record::{Record, Status};
 use indicatif::{ProgressBar, ProgressStyle};
 use std::{collections::HashMap, time::Duration};
@@ -100,8 +100,9 @@ fn result(record: &Record) -> String {
     let mut measurements = record.measurements.iter();
     let speed = measurements.find_map(|m| Some(units::rate(m.throughput?, &m.unit)));
     match (&record.error, speed) {
-        (None, Some(speed)) => [speed]
-            .into_iter()
+        (None, Some(speed)) => (record.target.iter())
+            .map(|target| naming::reached(target, target.reached_s))
+            .chain([speed])
             .chain(crate::results::marks(record).map(str::to_owned))
             .collect::<Vec<_>>()
             .join(", "),

@@ -1,9 +1,10 @@
 //! Reading a suite. Keys at the top hold for every `[[benchmark]]`; a list of values is an axis.
 
-use crate::{flags, units};
+use crate::{flags, programs::Programs, units};
 use burnmark_core::{Error, Result, files};
 use std::{
     num::NonZeroU32,
+    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     str::FromStr,
     time::Duration,
@@ -142,8 +143,17 @@ impl Benchmark {
             {
                 return Err("give a whole number from 1 up".into());
             }
-            flags::WORKLOAD if !values.iter().all(|name| is_name(name)) => {
-                return Err("give the name of a binary beside burnmark, without a path".into());
+            flags::WORKLOAD
+                if !values
+                    .iter()
+                    .filter_map(|it| it.rsplit('/').next())
+                    .all(is_name) =>
+            {
+                return Err(
+                    "give the name of a binary beside burnmark, or the path to one; \
+                            its name has only letters, digits, `-` and `_`"
+                        .into(),
+                );
             }
             _ => match self.axes.iter_mut().find(|(name, _)| name == key) {
                 Some(axis) => axis.1 = values,
@@ -178,13 +188,19 @@ impl Benchmark {
 }
 
 impl Suite {
-    /// Reads the file `name`, or else the built-in suite of that name.
+    /// Reads the file `name`, or else the built-in suite of that name. A workload is a suite of itself.
     pub fn find(name: &Path, overrides: &[Override]) -> Result<Self> {
         let built_in = BUILT_IN
             .iter()
             .find(|(known, _)| name.as_os_str().eq_ignore_ascii_case(known));
         let text = match built_in {
             Some((_, text)) if !name.is_file() => (*text).to_owned(),
+            _ if is_workload(name) => {
+                format!(
+                    "[[benchmark]]\nworkload = {}",
+                    toml::Value::from(&*name.to_string_lossy())
+                )
+            }
             _ => read_text(name)?,
         };
         let (mut suite, general) = (Self::parse(name, &text, overrides)?, Self::general()?);
@@ -231,10 +247,27 @@ impl Suite {
     }
 }
 
+/// Whether it is a program: at this path, or beside this one. A suite's file has an extension.
+fn is_workload(name: &Path) -> bool {
+    let beside = || {
+        Programs::beside_this_one()
+            .ok()
+            .map(|it| it.folder.join(name))
+    };
+    let path = match name.components().count() {
+        1 => beside(),
+        _ => Some(name.into()),
+    };
+    let metadata = path
+        .filter(|path| path.extension().is_none())
+        .and_then(|path| path.metadata().ok());
+    metadata.is_some_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0)
+}
+
 fn read_text(path: &Path) -> Result<String> {
     if !path.exists() {
         let names = BUILT_IN.map(|(name, _)| name).join(", ");
-        let cause = format!("no such suite; name a suite's file, or one of {names}");
+        let cause = format!("no such suite; name a suite's file, a workload, or one of {names}");
         return Err(Error::input(path, cause));
     }
     files::read_settings_text(path)

@@ -118,7 +118,7 @@ impl Plan {
     pub fn new(suite: &Suite, builds: &[Build], only: &[Selector]) -> Result<Self> {
         let devices = LazyCell::new(|| list_devices(suite, &builds[0].programs));
         let (mut cells, mut seen) = (Vec::new(), HashSet::new());
-        let mut abouts = HashMap::new();
+        let (mut abouts, mut paths) = (HashMap::new(), HashMap::new());
         for benchmark in &suite.benchmarks {
             let axes = axes(benchmark, builds, || devices.real_backends());
             let size = (axes.iter()).fold(1, |size: usize, axis| size.saturating_mul(axis.1.len()));
@@ -127,14 +127,25 @@ impl Plan {
                     "the suite has more than {MAX_CELLS} cells; shorten its axes"
                 )));
             }
-            for flags in product(&axes) {
+            for mut flags in product(&axes) {
+                let build = builds
+                    .iter()
+                    .find(|it| it.name.as_ref() == flags.get(BUILD));
+                let stated = flags[WORKLOAD].clone();
+                let (programs, name) = build.unwrap_or(&builds[0]).programs.locate(&stated);
+                if *paths.entry(name.clone()).or_insert(stated.clone()) != stated {
+                    return Err(Error::usage(format!(
+                        "two programs are called `{name}`; rename one, or compare them with --build"
+                    )));
+                }
+                flags.insert(WORKLOAD.into(), name);
                 let about: &Rc<About> = (abouts.entry(flags[WORKLOAD].clone()))
-                    .or_insert_with_key(|workload| builds[0].programs.about(workload).into());
+                    .or_insert_with_key(|workload| programs.about(workload).into());
                 refuse_unknown_implementation(&flags, about)?;
                 if let Some(flags) = runnable(flags, about)
                     && seen.insert(flags.clone())
                 {
-                    cells.push(cell(benchmark, flags, about, builds, || &devices));
+                    cells.push(cell(benchmark, flags, about, programs, || &devices));
                 }
             }
         }
@@ -183,8 +194,9 @@ impl Plan {
 
 /// Where no workload can list devices, `cpu` remains, and its rows say what is wrong.
 fn list_devices(suite: &Suite, programs: &Programs) -> DeviceList {
-    let built = suite.workloads().find(|name| programs.path(name).is_ok());
-    match built.map(|workload| programs.devices(workload)) {
+    let mut located = suite.workloads().map(|workload| programs.locate(workload));
+    let built = located.find(|(programs, name)| programs.path(name).is_ok());
+    match built.map(|(programs, name)| programs.devices(&name)) {
         Some(Ok(devices)) => devices,
         Some(Err(error)) => {
             crate::tell(&format!(
@@ -268,7 +280,7 @@ fn cell<'a>(
     benchmark: &Benchmark,
     flags: Flags,
     about: &Rc<About>,
-    builds: &[Build],
+    programs: Programs,
     devices: impl Fn() -> &'a DeviceList,
 ) -> PlannedCell {
     let is_axis = |flag: &str| benchmark.values(flag).is_some_and(|all| all.len() > 1);
@@ -277,7 +289,6 @@ fn cell<'a>(
         .filter(|(flag, value)| !flags::is_default(flag, value))
         .map(|(flag, value)| (flag.clone(), without_folders(value)))
         .collect();
-    let build = builds.iter().find(|b| b.name.as_ref() == flags.get(BUILD));
     let rising_series = benchmark.rising.as_ref().map(|axis| {
         let mut series = flags.clone();
         series.remove(axis);
@@ -290,7 +301,7 @@ fn cell<'a>(
     PlannedCell {
         identity,
         about: Rc::clone(about),
-        programs: build.unwrap_or(&builds[0]).programs.clone(),
+        programs,
         repeats: benchmark.repeats,
         time_limit: benchmark.time_limit,
         rising_series,

@@ -2,6 +2,8 @@
 
 mod latency;
 mod meter;
+#[doc(hidden)]
+pub mod serving;
 
 pub use meter::{LossTerms, Meter, StepSample, Work};
 

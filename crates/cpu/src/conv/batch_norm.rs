@@ -100,6 +100,11 @@ impl Norm {
         }
     }
 
+    /// What it multiplies each channel by, and then adds.
+    pub fn scale_and_shift(&self) -> [&[f32]; 2] {
+        [&self.scale, &self.shift]
+    }
+
     /// What [`Self::forward`] does, in place and as the epilogue of a convolution.
     pub fn epilogue<'a>(&'a self, residual: Option<&'a [f32]>) -> Box<Epilogue<'a>> {
         Box::new(move |pixel, channel, values| {

@@ -5,7 +5,7 @@
 
 use super::{Convolution, Windows, add, sum_of_shares};
 use crate::{
-    gemm::{Epilogue, Matrix, Product, transpose},
+    gemm::{Ending, Epilogue, Matrix, Packed, Product, transpose},
     pieces::{filled, zeros},
     shares::product_of_share,
 };
@@ -41,6 +41,18 @@ impl Direct {
                 Some(epilogue) => product.then(epilogue).to_vec(),
                 None => product.to_vec(),
             }
+        })
+    }
+
+    pub fn packed(&self, weight: &[f32]) -> Packed {
+        let weight = self.in_patch_order(weight);
+        Packed::new(Matrix::new(&weight, self.filters, self.patch_length()).t())
+    }
+
+    pub fn infer(&self, input: &[f32], weight: &Packed, bias: &[f32], ending: Ending) -> Vec<f32> {
+        self.with_patches(input, 0..self.windows.count(), |patches| {
+            let product = Product::new(patches, weight.matrix());
+            product.bias(bias).ending(ending).to_vec()
         })
     }
 

@@ -4,7 +4,9 @@
 //! Sizes that do not fit their slices are bugs, and panic.
 
 pub mod batch_norm;
+mod depthwise;
 mod direct;
+mod folded;
 mod gathered;
 pub mod max_pool;
 pub mod mean_pool;
@@ -14,6 +16,8 @@ mod unpadded;
 mod windows;
 mod winograd;
 
+#[doc(hidden)]
+pub use folded::Folded;
 pub use unpadded::Unpadded;
 pub use windows::Windows;
 

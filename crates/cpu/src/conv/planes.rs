@@ -7,7 +7,7 @@ use crate::{
 use rayon::prelude::*;
 use std::cell::RefCell;
 
-const COEFFICIENTS: usize = 36;
+pub(super) const COEFFICIENTS: usize = 36;
 
 thread_local! {
     /// Memory that is kept for the next planes, so that it is zeroed only once.

@@ -57,7 +57,7 @@ impl Windows {
 
     /// Along an axis of `size` pixels, the taps of one window that are not on the padding.
     #[inline]
-    pub(super) fn taps_inside(&self, window: usize, size: usize) -> Range<usize> {
+    pub(crate) fn taps_inside(&self, window: usize, size: usize) -> Range<usize> {
         let start = window * self.stride;
         self.padding().saturating_sub(start)..self.kernel.min(size + self.padding() - start)
     }
@@ -70,7 +70,7 @@ impl Windows {
 
     /// Along an axis of `size` pixels, the pixel under a tap that is not on the padding.
     #[inline]
-    pub(super) fn pixel(&self, window: usize, tap: usize) -> usize {
+    pub(crate) fn pixel(&self, window: usize, tap: usize) -> usize {
         window * self.stride + tap - self.padding()
     }
 

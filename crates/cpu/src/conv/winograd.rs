@@ -5,14 +5,14 @@
 
 use super::{
     Convolution, Windows,
-    planes::Planes,
+    planes::{COEFFICIENTS, Planes},
     sum_of_shares,
     transforms::{Back, Basis, Filter, Input, Output, transform},
 };
 use crate::{
-    gemm::{Epilogue, Product, Shared, transpose},
+    gemm::{Ending, Epilogue, Matrix, Packed, Product, Shared, bf16, transpose},
     pieces::filled,
-    simd::MAX_LANES,
+    simd::{MAX_LANES, vectorized},
 };
 use rayon::prelude::*;
 use std::ops::Range;
@@ -20,6 +20,8 @@ use std::ops::Range;
 const TILE: usize = 4;
 /// With fewer tiles, transforming the filters costs what the products save.
 const FEWEST_TILES: usize = 48;
+/// The same for reading them from memory, where they were transformed beforehand.
+const FEWEST_TILES_IN_INFERENCE: usize = 12;
 
 pub(super) struct Winograd {
     windows: Windows,
@@ -29,27 +31,64 @@ pub(super) struct Winograd {
 }
 
 impl Winograd {
-    pub fn suited_to(&Convolution { windows, filters }: &Convolution) -> Option<Self> {
+    pub fn suited_to(convolution: &Convolution) -> Option<Self> {
+        Self::with_tiles(convolution, FEWEST_TILES)
+    }
+
+    pub fn suited_to_inference(convolution: &Convolution) -> Option<Self> {
+        Self::with_tiles(convolution, FEWEST_TILES_IN_INFERENCE)
+    }
+
+    fn with_tiles(&Convolution { windows, filters }: &Convolution, fewest: usize) -> Option<Self> {
         let winograd = Self {
             windows,
             filters,
             down: windows.height.div_ceil(TILE),
             across: windows.width.div_ceil(TILE),
         };
+        // bf16 has too few bits for the changes of basis.
         let possible = (windows.kernel, windows.stride) == (3, 1)
+            && !bf16::is_on()
             && windows.channels.is_multiple_of(MAX_LANES)
             && filters.is_multiple_of(MAX_LANES);
         let tiles = winograd.tiles();
         let half_full = 2 * windows.count() >= tiles * TILE * TILE;
-        (possible && half_full && tiles >= FEWEST_TILES).then_some(winograd)
+        (possible && half_full && tiles >= fewest).then_some(winograd)
     }
 
     pub fn forward(&self, input: &[f32], weight: &[f32], epilogue: Option<&Epilogue>) -> Vec<f32> {
-        self.convolve(input, weight, false, epilogue)
+        let filters = self.spread_filters(weight, false);
+        let sizes = [self.windows.channels, self.filters];
+        self.convolve(input, sizes, |index| filters.matrix(index).t(), epilogue)
     }
 
+    pub fn packed(&self, weight: &[f32]) -> Vec<Packed> {
+        let filters = self.spread_filters(weight, false);
+        Vec::from_iter((0..COEFFICIENTS).map(|index| Packed::new(filters.matrix(index).t())))
+    }
+
+    pub fn infer(
+        &self,
+        input: &[f32],
+        filters: &[Packed],
+        bias: &[f32],
+        ending: Ending,
+    ) -> Vec<f32> {
+        let finish = |pixel, _, values: &mut [f32]| {
+            vectorized(
+                #[inline(always)]
+                || ending.finish(pixel, bias, values),
+            );
+        };
+        let sizes = [self.windows.channels, self.filters];
+        self.convolve(input, sizes, |index| filters[index].matrix(), Some(&finish))
+    }
+
+    /// The filters are mirrored, and channels and filters change roles.
     pub fn input_gradient(&self, output_gradient: &[f32], weight: &[f32]) -> Vec<f32> {
-        self.convolve(output_gradient, weight, true, None)
+        let filters = self.spread_filters(weight, true);
+        let sizes = [self.filters, self.windows.channels];
+        self.convolve(output_gradient, sizes, |index| filters.matrix(index), None)
     }
 
     pub fn weight_gradient(&self, output_gradient: &[f32], input: &[f32]) -> Vec<f32> {
@@ -93,31 +132,24 @@ impl Winograd {
         })
     }
 
-    /// To go `backward`, the filters are mirrored, and channels and filters change roles.
-    fn convolve(
+    /// `filters` gives each coefficient's matrix, which is `from` x `to`.
+    fn convolve<'a>(
         &self,
         maps: &[f32],
-        weight: &[f32],
-        backward: bool,
+        [from, to]: [usize; 2],
+        filters: impl Fn(usize) -> Matrix<'a> + Sync,
         epilogue: Option<&Epilogue>,
     ) -> Vec<f32> {
-        let (from, to) = match backward {
-            true => (self.filters, self.windows.channels),
-            false => (self.windows.channels, self.filters),
-        };
         let length = self.windows.count() * to;
         let mut output = Vec::with_capacity(length);
         let target = Shared(output.as_mut_ptr());
-        let filters = self.spread_filters(weight, backward);
         // The loops inside a batch are parallel too, but go to another thread only if it is idle.
         let batches = self.batches(0..self.tiles());
         batches.into_par_iter().for_each(|tiles| {
             let inputs = self.spread::<Input, 6>(maps, from, tiles.clone());
             let mut products = Planes::stale(tiles.len(), to);
             products.each_mut().for_each(|(index, product)| {
-                let filters = filters.matrix(index);
-                let filters = if backward { filters } else { filters.t() };
-                (Product::new(inputs.matrix(index), filters).serial()).write(product, to);
+                (Product::new(inputs.matrix(index), filters(index)).serial()).write(product, to);
             });
             // SAFETY: the output has room for every pixel, and batches share no tile.
             unsafe { self.collect(&products, tiles, target, epilogue) };

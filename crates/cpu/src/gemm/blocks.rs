@@ -4,18 +4,20 @@
 //! stays in the first while it meets every panel of that block.
 
 use super::{
-    Product, Shared,
-    micro::{self, ROWS, Tile},
+    Product, Shared, bf16,
+    micro::{self, EMULATED_PAIRS, NATIVE_PAIRS, PLAIN, ROWS, Tile},
+    operand::Storage,
     pack::{self, Buffers, Strips},
 };
-use crate::simd::{self, Kernel, Lanes};
+use crate::{
+    caches,
+    simd::{self, Kernel, Lanes},
+};
 use rayon::prelude::*;
 use std::ops::Range;
 
 /// The most terms that are summed in registers.
 const BLOCK_DEPTH: usize = 768;
-/// The values in a block of the right factor.
-const BLOCK_VALUES: usize = 96 * 1024;
 /// The most rows of the left factor that are packed at once.
 const BLOCK_ROWS: usize = 170 * ROWS;
 /// Regions start on a multiple of every level's tile width.
@@ -29,6 +31,7 @@ pub(super) struct Job<'a> {
     pub output: Shared,
     pub stride: usize,
     pub accumulate: bool,
+    pub is_bf16: bool,
 }
 
 impl Job<'_> {
@@ -131,7 +134,11 @@ impl Kernel for Region<'_> {
         } else {
             usize::MAX
         };
-        let most_columns = BLOCK_VALUES / left.columns.clamp(64, BLOCK_DEPTH);
+        let is_packed = matches!(right.storage, Storage::Packed(_));
+        // Panels that are ready need no large block to repay packing, and leave room for the next.
+        let block_values = caches::block_bytes() / size_of::<f32>() / if is_packed { 2 } else { 1 };
+        let most_columns = (block_values / left.columns.clamp(64, BLOCK_DEPTH)).max(width);
+        let [left_pairs, right_pairs] = &mut buffers.pairs;
         for rows in blocks(&self.rows, ROWS, most_rows) {
             for depth in depth_blocks(left.columns) {
                 let strips = match depth.is_empty() {
@@ -148,8 +155,13 @@ impl Kernel for Region<'_> {
                         (&mut buffers.left, &mut buffers.scratch),
                     ),
                 };
+                let is_bf16 = job.is_bf16 && !depth.is_empty();
+                let strips = match is_bf16 {
+                    true => bf16::left(strips, [rows.len(), depth.len()], left_pairs),
+                    false => strips,
+                };
                 for columns in blocks(&self.columns, width, most_columns) {
-                    let panels = match depth.is_empty() {
+                    let mut panels = match depth.is_empty() {
                         true => &[],
                         false => pack::right::<V>(
                             right,
@@ -159,14 +171,22 @@ impl Kernel for Region<'_> {
                             (&mut buffers.right, &mut buffers.scratch),
                         ),
                     };
-                    simd::dispatch(Block {
+                    if is_bf16 && !is_packed {
+                        panels = bf16::right(panels, [depth.len(), width], right_pairs);
+                    }
+                    let block = Block {
                         job,
                         rows: rows.clone(),
                         depth: depth.clone(),
                         columns,
                         strips,
                         panels,
-                    });
+                    };
+                    match is_bf16 {
+                        false => simd::dispatch(Tiles::<PLAIN>(block)),
+                        true if bf16::is_native() => simd::dispatch(Tiles::<NATIVE_PAIRS>(block)),
+                        true => simd::dispatch(Tiles::<EMULATED_PAIRS>(block)),
+                    }
                 }
             }
         }
@@ -182,44 +202,54 @@ struct Block<'a> {
     panels: &'a [f32],
 }
 
-impl Kernel for Block<'_> {
+struct Tiles<'a, const STEP: u8>(Block<'a>);
+
+impl<const STEP: u8> Kernel for Tiles<'_, STEP> {
     type Output = ();
 
     #[inline(always)]
     fn run<V: Lanes>(self) {
-        let Self {
+        let Block {
             job,
             rows,
             depth,
             columns,
             strips,
             panels,
-        } = self;
+        } = self.0;
+        // Only AVX-512 has the instruction, so no other level needs this code.
+        assert!(STEP != NATIVE_PAIRS || V::LANES == simd::MAX_LANES);
+        let steps = depth.len().div_ceil(if STEP == PLAIN { 1 } else { 2 });
         let product = &job.product;
         let width = micro::width::<V>();
         let bias = product.bias.filter(|_| depth.start == 0);
-        let epilogue = product
-            .epilogue
-            .filter(|_| depth.end == product.left.columns);
+        let is_last = depth.end == product.left.columns;
+        let epilogue = product.epilogue.filter(|_| is_last);
+        let range = product.ending.map(|it| it.range).filter(|_| is_last);
+        let addend = match job.accumulate || depth.start > 0 {
+            true => Some(job.output.at(0).cast_const()),
+            false => (product.ending).and_then(|it| Some(it.residual?.as_ptr())),
+        };
         for (strip, row) in rows.clone().step_by(ROWS).enumerate() {
             let height = ROWS.min(rows.end - row);
             let left = strips.values[strip * strips.strip_step..].as_ptr();
             for (panel, column) in columns.clone().step_by(width).enumerate() {
-                let tile = Tile {
+                let tile = Tile::<STEP> {
                     rows: height,
                     columns: width.min(columns.end - column),
-                    depth: depth.len(),
+                    depth: steps,
                     left,
                     row_step: strips.row_step,
                     depth_step: strips.depth_step,
                     right: panels
                         .as_ptr()
-                        .wrapping_add(panel * pack::panel_step(depth.len(), width)),
+                        .wrapping_add(panel * pack::panel_step(steps, width)),
                     output: job.output.at(row * job.stride + column),
                     stride: job.stride,
                     scale: product.scale,
                     bias: bias.map(|bias| bias[column..].as_ptr()),
-                    accumulate: job.accumulate || depth.start > 0,
+                    addend: addend.map(|it| it.wrapping_add(row * job.stride + column)),
+                    range,
                     upcoming: [0, 1].map(|i| {
                         left.wrapping_add(
                             strips.strip_step + (2 * panel + i) % ROWS * (strips.strip_step / ROWS),
@@ -228,6 +258,7 @@ impl Kernel for Block<'_> {
                 };
                 // SAFETY: the factors' sizes were checked when they were made, both were laid out
                 // for this block, and the tile lies in this task's own region of the output.
+                // Native pairs are chosen only where the processor has them.
                 unsafe { tile.compute::<V>() };
             }
             let Some(epilogue) = epilogue else { continue };

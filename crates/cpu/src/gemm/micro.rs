@@ -13,8 +13,13 @@ pub(super) const fn width<V: Lanes>() -> usize {
     V::LANES * V::REGISTERS / 8
 }
 
-/// `output = scale * left * right + bias`, plus its old value to `accumulate`.
-pub(super) struct Tile {
+/// How a step multiplies: plain values, or pairs of bf16 with or without an instruction for them.
+pub(super) const PLAIN: u8 = 0;
+pub(super) const EMULATED_PAIRS: u8 = 1;
+pub(super) const NATIVE_PAIRS: u8 = 2;
+
+/// `output = clamp(scale * left * right + bias + addend)`.
+pub(super) struct Tile<const STEP: u8> {
     pub rows: usize,
     pub columns: usize,
     pub depth: usize,
@@ -27,15 +32,17 @@ pub(super) struct Tile {
     pub stride: usize,
     pub scale: f32,
     pub bias: Option<*const f32>,
-    pub accumulate: bool,
+    /// With the output's stride. It may be the output itself.
+    pub addend: Option<*const f32>,
+    pub range: Option<[f32; 2]>,
     /// Two rows of the left factor that are needed soon.
     pub upcoming: [*const f32; 2],
 }
 
-impl Tile {
+impl<const STEP: u8> Tile<STEP> {
     /// # Safety
     /// The pointers must cover the tile, which has 1 to `ROWS` rows and 1 to `width` columns, and
-    /// nothing else may touch its output.
+    /// nothing else may touch its output. Native pairs need [`super::bf16::is_native`].
     #[inline(always)]
     pub unsafe fn compute<V: Lanes>(&self) {
         // SAFETY: passed on from the caller.
@@ -70,6 +77,9 @@ impl Tile {
         for i in 0..M {
             for column in (0..N * V::LANES).step_by(LINE) {
                 prefetch(self.output.wrapping_add(i * self.stride + column));
+                if let Some(addend) = self.addend {
+                    prefetch(addend.wrapping_add(i * self.stride + column));
+                }
             }
         }
         let mut sums = [[V::splat(0.0); N]; M];
@@ -110,7 +120,12 @@ impl Tile {
             // SAFETY: the strip has `M` rows of `depth` values.
             let factor = V::splat(unsafe { *row.byte_add(*offset) });
             for (sum, vector) in sums.iter_mut().zip(vectors) {
-                *sum = factor.mul_add(vector, *sum);
+                *sum = match STEP {
+                    PLAIN => factor.mul_add(vector, *sum),
+                    EMULATED_PAIRS => factor.emulated_pair_products(vector, *sum),
+                    // SAFETY: the caller of `compute` has seen that the instruction exists.
+                    _ => unsafe { factor.pair_products(vector, *sum) },
+                };
             }
         }
         *offset = opaque(*offset + self.depth_step * size_of::<f32>());
@@ -140,8 +155,11 @@ impl Tile {
                 for i in 0..M {
                     let target = self.output.add(i * self.stride + column);
                     let mut value = sums[i][j].mul_add(scale, bias);
-                    if self.accumulate {
-                        value = value + read(target, count);
+                    if let Some(addend) = self.addend {
+                        value = value + read(addend.add(i * self.stride + column), count);
+                    }
+                    if let Some([low, high]) = self.range {
+                        value = value.clamp(V::splat(low), V::splat(high));
                     }
                     match count == V::LANES {
                         true => value.write(target),

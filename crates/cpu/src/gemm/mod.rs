@@ -15,17 +15,24 @@
 //! Multiplication" (2008). Threads share the output, never a sum, so the result's bits depend on
 //! the instruction set but not on the number of threads or their timing.
 
+#[doc(hidden)]
+pub mod bf16;
 mod blocks;
+mod ending;
 mod micro;
 mod operand;
 mod pack;
 mod packed;
+mod strassen;
 
 pub use operand::{Fill, Matrix, transpose};
 pub use packed::Packed;
+#[doc(hidden)]
+pub use packed::PackedLayer;
 
 use blocks::Job;
-use operand::assert_fits;
+pub(crate) use ending::Ending;
+use operand::{Storage, assert_fits};
 use std::mem::MaybeUninit;
 
 /// Finishes part of one row of the output while it is in cache: `epilogue(row, column, values)`.
@@ -43,6 +50,7 @@ pub struct Product<'a> {
     scale: f32,
     bias: Option<&'a [f32]>,
     epilogue: Option<&'a Epilogue<'a>>,
+    ending: Option<Ending<'a>>,
     serial: bool,
 }
 
@@ -55,6 +63,7 @@ impl<'a> Product<'a> {
             scale: 1.0,
             bias: None,
             epilogue: None,
+            ending: None,
             serial: false,
         }
     }
@@ -79,6 +88,16 @@ impl<'a> Product<'a> {
         }
     }
 
+    /// Comes after the bias, and in place of `accumulate`.
+    pub(crate) fn ending(self, ending: Ending<'a>) -> Self {
+        let length = self.left.rows * self.right.columns;
+        assert!(ending.residual.is_none_or(|it| it.len() == length));
+        Self {
+            ending: Some(ending),
+            ..self
+        }
+    }
+
     /// Stays on the calling thread, for use inside a parallel loop.
     pub fn serial(self) -> Self {
         Self {
@@ -89,6 +108,9 @@ impl<'a> Product<'a> {
 
     /// The row-major result.
     pub fn to_vec(self) -> Vec<f32> {
+        if let Storage::Strassen(sums) = self.right.storage {
+            return strassen::multiply(self, sums);
+        }
         let length = self.left.rows.saturating_mul(self.right.columns);
         let mut output = Vec::with_capacity(length);
         self.write_uninit(output.spare_capacity_mut(), self.right.columns);
@@ -159,6 +181,10 @@ impl<'a> Product<'a> {
             output: Shared(output),
             stride,
             accumulate,
+            is_bf16: match self.right.storage {
+                Storage::Packed(packed) => packed.is_bf16,
+                _ => bf16::is_on(),
+            },
         }
         .run();
     }

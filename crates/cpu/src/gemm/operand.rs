@@ -20,9 +20,14 @@ pub struct Matrix<'a> {
 
 #[derive(Clone, Copy)]
 pub(super) enum Storage<'a> {
-    Slice { values: &'a [f32], stride: usize },
+    Slice {
+        values: &'a [f32],
+        stride: usize,
+    },
     Generated(&'a Fill<'a>),
     Packed(&'a Packed),
+    /// The seven sums of its quarters.
+    Strassen(&'a [Packed]),
 }
 
 impl<'a> Matrix<'a> {
@@ -58,7 +63,8 @@ impl<'a> Matrix<'a> {
     /// The transpose, as a view.
     #[must_use]
     pub fn t(self) -> Self {
-        assert!(!matches!(self.storage, Storage::Packed(_)), "it is packed");
+        let is_packed = matches!(self.storage, Storage::Packed(_) | Storage::Strassen(_));
+        assert!(!is_packed, "it is packed");
         Self {
             rows: self.columns,
             columns: self.rows,

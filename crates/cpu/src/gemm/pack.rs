@@ -16,6 +16,8 @@ pub(super) struct Buffers {
     pub left: Buffer,
     pub right: Buffer,
     pub scratch: Buffer,
+    /// The left and the right block in bf16.
+    pub pairs: [Buffer; 2],
 }
 
 impl Buffers {
@@ -33,7 +35,7 @@ pub(super) struct Buffer(Vec<f32>);
 
 impl Buffer {
     /// `length` stale values, starting on a cache line.
-    fn aligned(&mut self, length: usize) -> &mut [f32] {
+    pub fn aligned(&mut self, length: usize) -> &mut [f32] {
         if self.0.len() < length + LINE {
             self.0 = vec![0.0; length + LINE];
         }
@@ -69,7 +71,7 @@ pub(super) fn copies_left(matrix: &Matrix) -> bool {
     match matrix.storage {
         Storage::Slice { stride, .. } if matrix.transposed => stride > NEAR,
         Storage::Slice { stride, .. } => stride.is_multiple_of(PAGE),
-        Storage::Generated(_) | Storage::Packed(_) => true,
+        _ => true,
     }
 }
 
@@ -115,7 +117,9 @@ pub(super) fn left<'a>(
             let source = &values[depth.start * stride + rows.start..];
             interleave(source, stride, rows.len(), depth.len(), buffer)
         }
-        (Storage::Packed(_), _) => panic!("only a right factor can be packed"),
+        (Storage::Packed(_) | Storage::Strassen(_), _) => {
+            panic!("only a right factor can be packed")
+        }
         (Storage::Generated(fill), true) => {
             let block = scratch.aligned(rows.len() * depth.len());
             fill(depth.clone(), rows.clone(), block, rows.len());
@@ -213,7 +217,7 @@ pub(super) fn right<'a, V: Lanes>(
                     width,
                 );
             }
-            (Storage::Packed(_), _) => unreachable!("its panels are ready"),
+            (Storage::Packed(_) | Storage::Strassen(_), _) => unreachable!("its panels are ready"),
             (Storage::Generated(fill), false) => fill(depth.clone(), part.clone(), panel, width),
             (Storage::Generated(fill), true) => {
                 let block = scratch.aligned(part.len() * depth.len());

@@ -138,6 +138,38 @@ pub trait Lanes:
     /// Whether `self < bound` in any lane.
     fn any_less(self, bound: Self) -> bool;
 
+    /// A NaN stays one.
+    #[inline(always)]
+    fn clamp(self, low: Self, high: Self) -> Self {
+        high.select_less(self, high, self.select_less(low, low, self))
+    }
+
+    /// The two bf16 in each lane, the lower first.
+    #[inline(always)]
+    fn halves(self) -> [Self; 2] {
+        let bits = self.to_array().map(f32::to_bits);
+        [
+            Self::load(&bits.map(|it| f32::from_bits(it << 16))),
+            Self::load(&bits.map(|it| f32::from_bits(it & 0xffff_0000))),
+        ]
+    }
+
+    /// Intel's VDPBF16PS in its order of operations, except that subnormals are not flushed.
+    #[inline(always)]
+    fn emulated_pair_products(self, factor: Self, addend: Self) -> Self {
+        let ([low, high], [factor_low, factor_high]) = (self.halves(), factor.halves());
+        low.mul_add(factor_low, high.mul_add(factor_high, addend))
+    }
+
+    /// Adds to each lane the products of its two bf16 with those of `factor`.
+    ///
+    /// # Safety
+    /// At the level of AVX-512, the processor must have AVX-512 BF16.
+    #[inline(always)]
+    unsafe fn pair_products(self, factor: Self, addend: Self) -> Self {
+        self.emulated_pair_products(factor, addend)
+    }
+
     /// Four values, over and over.
     #[inline(always)]
     fn repeat(values: &[f32; 4]) -> Self {

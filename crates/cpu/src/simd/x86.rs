@@ -53,6 +53,13 @@ impl Lanes for Avx2 {
         Self(unsafe { _mm256_max_ps(self.0, other.0) })
     }
 
+    // Both instructions give their second operand if it is a NaN.
+    #[inline(always)]
+    fn clamp(self, low: Self, high: Self) -> Self {
+        // SAFETY: this type is used only where its instructions exist.
+        Self(unsafe { _mm256_min_ps(high.0, _mm256_max_ps(low.0, self.0)) })
+    }
+
     #[inline(always)]
     fn select_less(self, bound: Self, then: Self, otherwise: Self) -> Self {
         // SAFETY: this type is used only where its instructions exist.
@@ -75,6 +82,19 @@ impl Lanes for Avx2 {
     fn any_less(self, bound: Self) -> bool {
         // SAFETY: this type is used only where its instructions exist.
         unsafe { _mm256_movemask_ps(_mm256_cmp_ps::<_CMP_LT_OQ>(self.0, bound.0)) != 0 }
+    }
+
+    #[inline(always)]
+    fn halves(self) -> [Self; 2] {
+        // SAFETY: this type is used only where its instructions exist.
+        unsafe {
+            let bits = _mm256_castps_si256(self.0);
+            let high = _mm256_and_si256(bits, _mm256_set1_epi32(!0xffff));
+            [
+                Self(_mm256_castsi256_ps(_mm256_slli_epi32::<16>(bits))),
+                Self(_mm256_castsi256_ps(high)),
+            ]
+        }
     }
 
     #[inline(always)]
@@ -139,6 +159,13 @@ impl Lanes for Avx512 {
         Self(unsafe { _mm512_max_ps(self.0, other.0) })
     }
 
+    // Both instructions give their second operand if it is a NaN.
+    #[inline(always)]
+    fn clamp(self, low: Self, high: Self) -> Self {
+        // SAFETY: this type is used only where its instructions exist.
+        Self(unsafe { _mm512_min_ps(high.0, _mm512_max_ps(low.0, self.0)) })
+    }
+
     #[inline(always)]
     fn select_less(self, bound: Self, then: Self, otherwise: Self) -> Self {
         // SAFETY: this type is used only where its instructions exist.
@@ -161,6 +188,12 @@ impl Lanes for Avx512 {
     fn any_less(self, bound: Self) -> bool {
         // SAFETY: this type is used only where its instructions exist.
         unsafe { _mm512_cmp_ps_mask::<_CMP_LT_OQ>(self.0, bound.0) != 0 }
+    }
+
+    #[inline(always)]
+    unsafe fn pair_products(self, factor: Self, addend: Self) -> Self {
+        // SAFETY: the caller vouches for the instruction.
+        Self(unsafe { pair_products(self.0, factor.0, addend.0) })
     }
 
     #[inline(always)]
@@ -199,6 +232,23 @@ impl Lanes for Avx512 {
         // SAFETY: the caller vouches for the blocks, and this level includes AVX.
         unsafe { transpose_8x8(source, stride, target, pitch) }
     }
+}
+
+/// In assembly, since the intrinsic would not be inlined into code for plain AVX-512.
+///
+/// # Safety
+/// The processor must have AVX-512 BF16.
+#[inline]
+#[target_feature(enable = "avx512f")]
+unsafe fn pair_products(left: __m512, right: __m512, mut sums: __m512) -> __m512 {
+    // SAFETY: it touches only these registers.
+    unsafe {
+        std::arch::asm!(
+            "vdpbf16ps {0}, {1}, {2}", inout(zmm_reg) sums, in(zmm_reg) left, in(zmm_reg) right,
+            options(pure, nomem, nostack, preserves_flags),
+        );
+    }
+    sums
 }
 
 #[inline]

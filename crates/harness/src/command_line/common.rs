@@ -1,6 +1,6 @@
 //! The flags of every benchmark binary.
 
-use super::values;
+use super::{serving::ServingFlags, values};
 use crate::devices::Backend;
 use burnmark_core::{
     host,
@@ -8,7 +8,10 @@ use burnmark_core::{
     timing::Bounds,
 };
 use burnmark_ops::{Implementation, Precision};
-use clap::Args;
+use clap::{
+    Args,
+    builder::{PossibleValuesParser, TypedValueParser},
+};
 use serde::Serialize;
 use std::{path::PathBuf, time::Duration};
 
@@ -38,9 +41,17 @@ pub struct CommonFlags {
     /// Our operators, or Burn's own
     #[arg(long, default_value = "tuned", value_parser = values::one_of(Implementation::ALL, Implementation::name))]
     pub implementation: Implementation,
-    /// The type that products run in; a model's weights stay in f32
-    #[arg(long, default_value = "f32", value_parser = values::one_of(Precision::ALL, Precision::name))]
+    /// The type that products run in; int8 is for inference, in resnet, bert-glue and squad
+    #[arg(long, default_value = "f32", value_parser = precision())]
     pub precision: Precision,
+    /// Then `precision` is that of the operators which stay in floats.
+    #[arg(skip)]
+    #[serde(skip)]
+    pub is_int8: bool,
+    /// Present with `--mode serve`.
+    #[arg(skip)]
+    #[serde(skip)]
+    pub serving: Option<ServingFlags>,
     /// Threads for work on the CPU
     #[arg(long, value_name = "N", default_value = host::cores().to_string(), value_parser = |text: &str| values::count_up_to(text, 1024))]
     pub threads: usize,
@@ -110,6 +121,22 @@ pub struct CommonFlags {
     #[arg(long, value_name = "SHELL")]
     #[serde(skip)]
     pub completions: Option<clap_complete::Shell>,
+}
+
+/// It is no [`Precision`], since no tensor has that type.
+pub const INT8: &str = "int8";
+
+fn precision() -> impl TypedValueParser<Value = Precision> {
+    let names = Precision::ALL
+        .map(Precision::name)
+        .into_iter()
+        .chain([INT8]);
+    PossibleValuesParser::new(names).map(|name| {
+        let named = Precision::ALL
+            .into_iter()
+            .find(|it| it.name().eq_ignore_ascii_case(&name));
+        named.unwrap_or(Precision::F32)
+    })
 }
 
 impl CommonFlags {

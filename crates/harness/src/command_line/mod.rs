@@ -2,13 +2,16 @@
 
 mod common;
 mod config_file;
+pub(crate) mod serving;
 pub(crate) mod settings;
+mod sweep;
 pub mod values;
 
-pub(crate) use common::CommonFlags;
+pub(crate) use common::{CommonFlags, INT8};
 
 use burnmark_core::Error;
-use clap::{Arg, ArgMatches, Args, Command, FromArgMatches, Parser, parser::ValueSource};
+use clap::{Arg, ArgMatches, Args, Command, FromArgMatches, parser::ValueSource};
+use serving::ServingFlags;
 use std::{collections::BTreeSet, ffi::OsString, path::PathBuf};
 
 const VERSION: &str = match cfg!(feature = "mpi") {
@@ -35,13 +38,17 @@ pub(crate) struct Parsed<F> {
 pub(crate) enum Rejection {
     /// Also `--help` and `--version`.
     Clap(clap::Error),
-    Config(Error),
+    Ours(Error),
 }
 
-pub(crate) fn command<F: Parser>() -> Command {
+/// A workload's `own` flags, and those that the harness adds.
+pub(crate) fn command(own: &Command) -> Command {
     // Adding the common flags would replace the workload's description with theirs.
-    let own = F::command();
     let about = own.get_about().cloned().unwrap_or_default();
+    let own = match ServingFlags::suit(own) {
+        true => ServingFlags::augment_args(own.clone()),
+        false => own.clone(),
+    };
     CommonFlags::augment_args(own)
         .about(about)
         .version(VERSION)
@@ -54,27 +61,59 @@ pub(crate) fn command<F: Parser>() -> Command {
         })
 }
 
-pub(crate) fn parse<F: Parser>(arguments: Vec<OsString>) -> Result<Parsed<F>, Rejection> {
+pub(crate) fn parse<F: FromArgMatches>(
+    own: &Command,
+    arguments: Vec<OsString>,
+) -> Result<Parsed<F>, Rejection> {
     let mut arguments: Vec<_> = arguments.into_iter().map(with_hyphens).collect();
+    sweep::refuse(command(own), &arguments).map_err(Rejection::Ours)?;
     // The file may hold a flag that is required, so this first look must not insist on any.
-    let lenient = command::<F>().mut_args(|flag| flag.required(false));
+    let lenient = command(own).mut_args(|flag| flag.required(false));
     let typed = lenient
         .try_get_matches_from(&arguments)
         .map_err(Rejection::Clap)?;
     if let Some(path) = typed.get_one::<PathBuf>("config") {
-        let from_file = config_file::arguments(path, &command::<F>(), &given(&typed));
-        arguments.splice(1..1, from_file.map_err(Rejection::Config)?);
+        let from_file = config_file::arguments(path, &command(own), &given(&typed));
+        arguments.splice(1..1, from_file.map_err(Rejection::Ours)?);
     }
-    let typed_flags = || {
-        let matches = command::<F>().try_get_matches_from(arguments)?;
-        Ok(Parsed {
-            workload: F::command().get_name().to_string(),
-            common: CommonFlags::from_arg_matches(&matches)?,
-            own: F::from_arg_matches(&matches)?,
-            given: given(&matches),
-        })
+    let matches = command(own)
+        .try_get_matches_from(arguments)
+        .map_err(Rejection::Clap)?;
+    let mut common = CommonFlags::from_arg_matches(&matches).map_err(Rejection::Clap)?;
+    common.is_int8 = says(&matches, "precision", INT8);
+    if ServingFlags::suit(own) && says(&matches, "mode", serving::MODE) {
+        common.serving = Some(ServingFlags::from_arg_matches(&matches).map_err(Rejection::Clap)?);
+    }
+    let given = given(&matches);
+    let has_load =
+        ServingFlags::suit(own) && ServingFlags::NAMES.iter().any(|it| given.contains(*it));
+    let conflict: String = if has_load && common.serving.is_none() {
+        "--rate, --max-wait and --latency-bound describe a server; add --mode serve".into()
+    } else if common.is_int8
+        && !own
+            .get_arguments()
+            .any(|flag| flag.get_id() == "calibrate_by")
+    {
+        format!("{} has no int8; use --precision f32", own.get_name())
+    } else {
+        return Ok(Parsed {
+            workload: own.get_name().to_string(),
+            own: F::from_arg_matches(&matches).map_err(Rejection::Clap)?,
+            common,
+            given,
+        });
     };
-    typed_flags().map_err(Rejection::Clap)
+    Err(Rejection::Ours(Error::usage(conflict)))
+}
+
+/// For a value that its flag's released type has no variant for.
+fn says(matches: &ArgMatches, flag: &str, value: &str) -> bool {
+    let typed = matches
+        .try_get_raw(flag)
+        .ok()
+        .flatten()
+        .and_then(Iterator::last);
+    typed.is_some_and(|typed| typed.eq_ignore_ascii_case(value))
 }
 
 fn given(matches: &ArgMatches) -> BTreeSet<String> {

@@ -20,8 +20,7 @@ impl Run<'_> {
         compared: &str,
         compare: impl FnOnce() -> Result<Verdict>,
     ) -> Result<()> {
-        self.read_peak_memory();
-        if self.flags.no_check || self.flags.compile_only {
+        if !self.begin_check() {
             return Ok(());
         }
         let verdict = compare()?;
@@ -30,7 +29,9 @@ impl Run<'_> {
             false => self.verdict.merge(verdict),
             true => self.verdict = verdict,
         }
+        let digest = std::mem::take(&mut self.recorder.record.check.digest);
         self.recorder.record.check = self.verdict.clone().into_check(compared);
+        self.recorder.record.check.digest = digest;
         if !self.verdict.failed() {
             let gap = self.verdict.gap().cloned();
             gap.into_iter().for_each(|gap| self.warn(gap));
@@ -53,7 +54,10 @@ impl Run<'_> {
         let is_tuned = self.flags.implementation == Implementation::Tuned;
         let trials = [
             (on_gpu && is_tuned, "--implementation stock"),
-            (self.flags.precision != Precision::F32, "--precision f32"),
+            (
+                self.flags.precision != Precision::F32 || self.flags.is_int8,
+                "--precision f32",
+            ),
             (on_gpu, "a newer driver"),
         ];
         match Vec::from_iter(trials.iter().filter(|it| it.0).map(|it| it.1)) {
@@ -79,7 +83,9 @@ impl Run<'_> {
         self.note_shares_of_peak();
         self.recorder.record.tuned_operators = self.ops().tuned_operators();
         let measurements = self.recorder.record.measurements.iter();
-        let timed_steps = measurements.filter(|it| it.name != CHECKPOINT_MEASUREMENT);
+        // A bound decides for itself how many requests it needs.
+        let is_judged = self.serving().is_some_and(|it| it.latency_bound.is_some());
+        let timed_steps = measurements.filter(|it| it.name != CHECKPOINT_MEASUREMENT && !is_judged);
         let warnings: Vec<_> = timed_steps.filter_map(too_few_samples).collect();
         warnings.into_iter().for_each(|warning| self.warn(warning));
         Ok(())
@@ -97,6 +103,8 @@ impl Run<'_> {
             .iter()
             .filter_map(|it| it.flops_per_s)
             .reduce(f64::max)
+            // The probe multiplies floats, which says nothing of the limit for bytes.
+            .filter(|_| !self.flags.is_int8)
         else {
             return;
         };
@@ -127,9 +135,10 @@ fn too_few_samples(measurement: &record::Measurement) -> Option<Warning> {
     }
     let latency = measurement.latency_ms.as_ref()?;
     let (percentile, wanted) = latency.doubtful_percentile()?;
+    let samples = crate::summary::samples(measurement);
     Some(Warning::new(
         format!(
-            "{name}: {percentile} and above rest on only {} steps",
+            "{name}: {percentile} and above rest on only {} {samples}",
             latency.count
         ),
         format!("time {wanted} or more to trust {percentile}"),

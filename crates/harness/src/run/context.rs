@@ -2,7 +2,7 @@
 
 use super::instruments;
 use crate::{
-    command_line::CommonFlags,
+    command_line::{CommonFlags, serving},
     devices::{Backend, KernelCache, Opened},
     ranks::Ranks,
     recorder::Recorder,
@@ -10,13 +10,14 @@ use crate::{
 };
 use burn::tensor::Device;
 use burnmark_core::{
-    Result,
+    Error, Result,
     check::{Arithmetic, Verdict},
     events::{Event, Listener},
     host,
     random::Seed,
     record::{self, Warning},
 };
+use burnmark_cpu::gemm::bf16;
 use burnmark_ops::{Implementation, Ops, Precision};
 use serde::Serialize;
 use std::{collections::BTreeSet, path::Path};
@@ -51,7 +52,7 @@ impl<'a> Run<'a> {
         recorder.record.memory.idle_host_bytes = host::peak_resident_bytes();
         opened.require(flags.precision)?;
         instruments::attach(recorder, flags, &opened, ranks)?;
-        let ops = Ops::new(&opened.device, flags.implementation, flags.precision);
+        let ops = operators(flags, &opened, &recorder.record)?;
         let is_card = !ops.on_cpu() && !opened.description.software;
         let warmup_steps = match is_card && !given.contains("warmup_steps") {
             true => GPU_WARMUP_STEPS,
@@ -75,6 +76,7 @@ impl<'a> Run<'a> {
         }
         run.set_setting("backend", run.backend());
         run.set_setting("warmup_steps", warmup_steps);
+        run.prepare_serving()?;
         run.warn_of_slow_settings(cache);
         if let Some(operator) = burnmark_ops::faults::faulty_operator()? {
             run.warn(Warning::new(
@@ -103,8 +105,13 @@ impl<'a> Run<'a> {
                 "use a real GPU, or --backend cpu",
             ),
             (
-                on_cpu && flags.precision != Precision::F32,
+                on_cpu && self.ops.precision() != Precision::F32,
                 "half precision is no speed path on cpu",
+                "use --precision f32",
+            ),
+            (
+                self.ops.precision() != flags.precision && !bf16::is_native(),
+                "this processor has no AVX-512 BF16, so bf16 is emulated: correct, and no speed path",
                 "use --precision f32",
             ),
             (
@@ -151,6 +158,27 @@ impl<'a> Run<'a> {
 
     pub fn ops(&self) -> &Ops {
         &self.ops
+    }
+
+    pub(crate) fn set_ops(&mut self, ops: Ops) {
+        self.timer.ops = ops.clone();
+        self.ops = ops;
+    }
+
+    /// Does `work` with other operators.
+    pub(crate) fn with_ops<T>(&mut self, ops: Ops, work: impl FnOnce(&mut Self) -> T) -> T {
+        let own = std::mem::replace(&mut self.ops, ops);
+        let result = work(self);
+        self.ops = own;
+        result
+    }
+
+    /// Records the mode, which `serve` takes the place of.
+    pub(crate) fn set_mode(&mut self, mode: impl Serialize) {
+        match self.flags.serving {
+            Some(_) => self.set_setting("mode", serving::MODE),
+            None => self.set_setting("mode", mode),
+        }
     }
 
     /// The record so far.
@@ -208,5 +236,30 @@ impl<'a> Run<'a> {
     /// Feeds a workload's own log from the run's events.
     pub fn listen(&mut self, listener: impl Listener + 'static) {
         self.recorder.listen(listener);
+    }
+}
+
+fn operators(flags: &CommonFlags, opened: &Opened, record: &record::Record) -> Result<Ops> {
+    let with = |precision| Ops::new(&opened.device, flags.implementation, precision);
+    let (on_cpu, is_tuned) = (
+        opened.backend == Backend::Cpu,
+        flags.implementation == Implementation::Tuned,
+    );
+    // A program that does not describe itself may count on tensors in bf16, as 0.1.0 gave it.
+    let is_model = record.about.as_ref().is_some_and(|about| about.trains);
+    if flags.is_int8 && !on_cpu {
+        Err(Error::unavailable(format!(
+            "int8 needs integer dot products, and Burnmark has no kernels for them on {}; use --backend cpu",
+            opened.backend.name()
+        )))
+    } else if flags.is_int8 && !is_tuned {
+        Err(Error::unavailable(
+            "stock Burn has no int8 products on cpu, where it turns bytes back into floats; use --implementation tuned",
+        ))
+    } else if on_cpu && is_tuned && is_model && flags.precision == Precision::Bf16 {
+        bf16::use_in_this_pool();
+        Ok(with(Precision::F32))
+    } else {
+        Ok(with(flags.precision))
     }
 }

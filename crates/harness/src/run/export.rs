@@ -1,7 +1,11 @@
 //! `--export`: the folder that a Python twin replays, so that no loader is written twice.
 
 use super::context::Run;
-use burnmark_core::{Result, check::Arithmetic, files};
+use burnmark_core::{
+    Result,
+    check::{Arithmetic, INT8_TOLERANCE},
+    files,
+};
 use burnmark_ops::{parameters::Arrays, tensor_file};
 use serde_json::{Value, json};
 
@@ -28,6 +32,7 @@ impl Run<'_> {
                 "f32": Arithmetic::F32.tolerances(),
                 "tf32": Arithmetic::Tf32.tolerances(),
                 "f16": Arithmetic::F16.tolerances(),
+                "int8": {"output": INT8_TOLERANCE},
                 "bf16": Arithmetic::Bf16.tolerances(),
             },
             "details": details,

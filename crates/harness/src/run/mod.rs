@@ -7,6 +7,7 @@ mod feed;
 mod instruments;
 mod limits;
 mod measure;
+mod serve;
 mod stopwatch;
 #[cfg(feature = "gpu")]
 pub(crate) mod tuning;

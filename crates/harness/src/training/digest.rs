@@ -6,7 +6,7 @@ const LENGTH: usize = 16;
 
 /// A count sketch: each value is added to one sum, with a sign, both chosen by its place. The
 /// relative distance between two sketches then estimates that between their values.
-pub(super) fn sketch<'a>(parts: impl IntoIterator<Item = (&'a str, &'a [f32])>) -> Vec<f64> {
+pub(crate) fn sketch<'a>(parts: impl IntoIterator<Item = (&'a str, &'a [f32])>) -> Vec<f64> {
     let mut sums = vec![0.0; LENGTH];
     for (name, values) in parts {
         let seed = Seed::new(0).named(name);

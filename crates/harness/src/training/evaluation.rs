@@ -55,6 +55,14 @@ impl Totals {
         }
     }
 
+    /// Fresh totals of another name, for passes that `--profile-ops` leaves out.
+    pub fn unprofiled(&self, name: &str) -> Self {
+        Self {
+            has_profile: true,
+            ..Self::new(name, self.meter.unit(), self.batch_size, self.timer.clone())
+        }
+    }
+
     pub fn into_others(self) -> Vec<Measurement> {
         self.others
     }

@@ -1,8 +1,15 @@
 //! The flags of every model workload.
 
 use super::compression::Compression;
-use crate::{command_line::values, run::Run};
+use crate::{
+    command_line::{serving, values},
+    run::Run,
+};
 use burnmark_core::{Error, Result, record::Warning};
+use clap::{
+    ValueEnum,
+    builder::{PossibleValue, PossibleValuesParser, TypedValueParser},
+};
 use serde::Serialize;
 use std::path::PathBuf;
 
@@ -25,13 +32,23 @@ impl Mode {
     }
 }
 
+/// To a workload, `serve` is `infer`: only the harness's loop differs.
+fn mode() -> impl TypedValueParser<Value = Mode> {
+    let modes = Mode::value_variants()
+        .iter()
+        .filter_map(Mode::to_possible_value);
+    let serve = PossibleValue::new(serving::MODE).help(serving::HELP);
+    PossibleValuesParser::new(modes.chain([serve]))
+        .map(|name| Mode::from_str(&name, true).unwrap_or(Mode::Infer))
+}
+
 /// A binary flattens these into its own flags, and gives `model`, `batch_size`, `epochs` and
 /// `learning_rate` their defaults with [`crate::defaults`].
 #[derive(clap::Args, Clone, Debug, Serialize)]
 #[command(about = None, long_about = None)]
 pub struct ModelFlags {
     /// [default: fit if --epochs, --updates or --target is given, else train]
-    #[arg(long, value_enum)]
+    #[arg(long, value_parser = mode())]
     pub mode: Option<Mode>,
     /// A file, folder or archive, a set that `burnmark fetch` got, or hf:OWNER/NAME[/CONFIG] [default: synthetic data that can be learned]
     #[arg(long, value_name = "PATH")]

@@ -24,11 +24,25 @@ impl Training {
         &self,
         parts: &Parts<M>,
         run: &mut Run,
-        generate: impl FnMut(&M, &Batch, Tick) -> Result<T>,
+        mut generate: impl FnMut(&M, &Batch, Tick) -> Result<T>,
     ) -> Result<(M, Batch, T)> {
         run.set_data(parts.source.data());
         let plan = self.plan(parts, run)?;
         let model = self.starting_model(parts.objective, &run.device().clone(), run)?;
+        if run.serving().is_some() {
+            let whole = plan.first_batch(parts.source, &model)?;
+            let sizes = run.served_sizes(whole.rows());
+            let batches = Vec::from_iter(
+                sizes
+                    .iter()
+                    .map(|&size| whole.select(&Vec::from_iter(0..size))),
+            );
+            run.serve(&sizes, &mut |index| {
+                generate(&model, &batches[index], &mut |_| ()).map(drop)
+            })?;
+            let answer = generate(&model, &whole, &mut |_| ())?;
+            return Ok((model, whole, answer));
+        }
         let mut steps = Generating {
             objective: parts.objective,
             model: &model,

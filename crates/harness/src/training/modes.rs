@@ -5,6 +5,7 @@ use super::{
     check, export,
     fit::{self, Outcome},
     flags::Mode,
+    int8::conclude_int8,
     parts::Parts,
     scoring::{Scoring, require_finite_weights},
     setup::Training,
@@ -12,7 +13,7 @@ use super::{
 };
 use crate::run::Run;
 use burn::module::Module;
-use burnmark_core::Result;
+use burnmark_core::{Result, record::Baseline};
 
 impl Training {
     /// Runs the mode, then the check.
@@ -25,7 +26,7 @@ impl Training {
         let timed = match self.mode {
             _ if run.is_export() => return export::write(self, parts, run),
             Mode::Train => timing::train(self, parts, run)?,
-            Mode::Infer => timing::infer(self, parts, run)?,
+            Mode::Infer => return self.infer(parts, run),
             Mode::Fit => {
                 let outcome = self.fit(parts, run)?;
                 run.recorder
@@ -34,8 +35,17 @@ impl Training {
                     .extend(outcome.measurements);
                 outcome.timed_batch
             }
-            Mode::Eval => self.evaluate(parts, run)?,
+            Mode::Eval => return self.evaluate(parts, run),
         };
+        self.conclude(parts, timed, run)
+    }
+
+    fn conclude<M: Module, B: HostBatch>(
+        &self,
+        parts: &Parts<M, B>,
+        timed: Option<B>,
+        run: &mut Run,
+    ) -> Result<()> {
         // Some data is counted only as it is read.
         run.set_data(parts.source.data());
         self.check(parts, timed, run)
@@ -68,13 +78,31 @@ impl Training {
         check::check(parts, &timed, self.mode.trains(), run)
     }
 
-    fn evaluate<M: Module, B: HostBatch>(
-        &self,
-        parts: &Parts<M, B>,
-        run: &mut Run,
-    ) -> Result<Option<B>> {
+    fn infer<M: Module, B: HostBatch>(&self, parts: &Parts<M, B>, run: &mut Run) -> Result<()> {
+        let plan = self.plan(parts, run)?;
+        let model = self.starting_model(parts.objective, &run.device().clone(), run)?;
+        self.quantize(parts, &model, run)?;
+        let timed = timing::infer(parts, &model, &plan, run)?;
+        self.conclude_passes(parts, model, timed, None, run)
+    }
+
+    fn evaluate<M: Module, B: HostBatch>(&self, parts: &Parts<M, B>, run: &mut Run) -> Result<()> {
         let model = self.starting_model(parts.objective, &run.device().clone(), run)?;
         require_finite_weights(&model)?;
+        self.quantize(parts, &model, run)?;
+        // First, so that the predictions which stay in the folder are int8's.
+        let baseline = self.int8.as_ref().map(|_| {
+            run.tell("scoring f32 first, and then int8");
+            run.with_ops(run.ops().for_check(), |run| {
+                let mut scoring = Scoring::new(parts, self, run).for_baseline();
+                Ok(Baseline {
+                    evaluations: scoring.score(&model, None, 0, run)?,
+                    throughput: scoring.totals.measurement().throughput,
+                    ..Baseline::default()
+                })
+            })
+        });
+        let baseline = Option::<Result<_>>::transpose(baseline)?;
         let mut scoring = Scoring::new(parts, self, run);
         let evaluations = scoring.score(&model, None, 0, run)?;
         let record = &mut run.recorder.record;
@@ -83,6 +111,24 @@ impl Training {
         let measurements = &mut run.recorder.record.measurements;
         measurements.push(scoring.totals.measurement());
         measurements.extend(scoring.totals.into_others());
-        Ok(scoring.largest.0.map(|(_, batch)| batch))
+        let timed = scoring.largest.0.map(|(_, batch)| batch);
+        self.conclude_passes(parts, model, timed, baseline, run)
+    }
+
+    /// The check makes models of its own, so the run's is freed first unless int8 still needs it.
+    fn conclude_passes<M: Module, B: HostBatch>(
+        &self,
+        parts: &Parts<M, B>,
+        model: M,
+        timed: Option<B>,
+        baseline: Option<Baseline>,
+        run: &mut Run,
+    ) -> Result<()> {
+        let model = self.int8.is_some().then_some(model);
+        self.conclude(parts, timed.clone(), run)?;
+        match model.zip(timed) {
+            Some((model, timed)) => conclude_int8(parts, (&model, &timed), baseline, run),
+            None => Ok(()),
+        }
     }
 }

@@ -49,6 +49,8 @@ pub trait Scorer<M: Module, B: HostBatch = Batch> {
 pub struct Parts<'a, M: Module, B: HostBatch = Batch> {
     pub(super) objective: AnyObjective<'a, M, B>,
     pub(super) source: &'a dyn Source<M, B>,
+    /// What int8 is calibrated on, where `source` gives no training examples.
+    pub(super) calibration: Option<&'a dyn Source<M, B>>,
     pub(super) scorer: &'a dyn Scorer<M, B>,
     pub(super) optimizer: OptimizerConfig,
     pub(super) decay: Decay,
@@ -64,6 +66,7 @@ impl<'a, M: Module, B: HostBatch> Parts<'a, M, B> {
         Self {
             objective,
             source,
+            calibration: None,
             scorer,
             optimizer,
             decay: Decay::None,
@@ -73,6 +76,16 @@ impl<'a, M: Module, B: HostBatch> Parts<'a, M, B> {
     #[must_use]
     pub fn with_decay(self, decay: Decay) -> Self {
         Self { decay, ..self }
+    }
+
+    /// For a workload whose source gives other than training examples in `infer` and `eval`.
+    #[must_use]
+    pub fn calibrated_on(self, source: &'a impl Source<M, B>) -> Self {
+        let calibration = Some(source as &dyn Source<M, B>);
+        Self {
+            calibration,
+            ..self
+        }
     }
 
     pub(super) fn main_metrics(&self, about: &burnmark_core::About) -> Vec<Metric> {

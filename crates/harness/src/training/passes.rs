@@ -62,13 +62,14 @@ impl<'a, M: Module, B: HostBatch + 'a> Passes<'a, M, B> {
         stream: Stream<'a, M, B>,
         run: &Run,
     ) -> Self {
+        let ops = run.ops().keeping_weights_of(model);
         Self {
             objective,
             model,
             #[cfg(feature = "gpu")]
-            ops: run.ops().for_fixed(model),
+            ops: ops.for_fixed(model),
             #[cfg(not(feature = "gpu"))]
-            ops: run.ops().clone(),
+            ops,
             pins: run.pins_batches(),
             overlaps: run.overlaps_uploads(),
             #[cfg(feature = "gpu")]
@@ -98,6 +99,22 @@ impl<'a, M: Module, B: HostBatch + 'a> Passes<'a, M, B> {
         // JSON has no NaN.
         let sums = self.sharers.gather(&self.loss_sum.to_bits())?;
         Ok(sums.into_iter().map(f64::from_bits).sum::<f64>() / self.examples)
+    }
+
+    /// Serves the first so many examples of `whole`, which is then the largest batch.
+    pub fn serve(&mut self, whole: &B, run: &mut Run) -> Result<()> {
+        let sizes = run.served_sizes(self.objective.work(whole).units as usize);
+        let batches = Vec::from_iter(
+            sizes
+                .iter()
+                .map(|&size| whole.select(&Vec::from_iter(0..size))),
+        );
+        self.phases = Phases::off();
+        run.serve(&sizes, &mut |index| {
+            self.launch(vec![batches[index].clone()])?;
+            self.wait()?;
+            self.report(&StepSample::default())
+        })
     }
 
     /// Turns these into endless passes over the largest batch so far, which nobody consumes.

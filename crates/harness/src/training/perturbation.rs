@@ -19,7 +19,9 @@ pub(super) fn perturbed_model<M: Module, B: HostBatch>(
     device: &Device,
     draw: u64,
 ) -> Result<M> {
-    perturb(objective, device, draw, 2)
+    perturb(objective, device, draw, 2, &|name| {
+        objective.checked_gain(name)
+    })
 }
 
 /// The workload's model with noise in its biases and scales, whose zeros and ones would make other
@@ -29,7 +31,7 @@ pub(super) fn noisy_model<M: Module, B: HostBatch>(
     objective: AnyObjective<M, B>,
     device: &Device,
 ) -> Result<M> {
-    perturb(objective, device, 0, 1)
+    perturb(objective, device, 0, 1, &|_| 1.0)
 }
 
 fn perturb<M: Module, B: HostBatch>(
@@ -37,13 +39,11 @@ fn perturb<M: Module, B: HostBatch>(
     device: &Device,
     draw: u64,
     most_dimensions: usize,
+    gain: &dyn Fn(&str) -> f32,
 ) -> Result<M> {
     let mut perturbation = Perturbation {
         most_dimensions,
-        gain: &|name| match most_dimensions {
-            1 => 1.0,
-            _ => objective.checked_gain(name),
-        },
+        gain,
         seed: Seed::new(draw),
         norm_bias: objective.checked_norm_bias(),
         fresh_norm: None,

@@ -16,6 +16,8 @@ pub(super) struct Scoring<'a, M: Module, B: HostBatch> {
     pub main_metrics: Vec<Metric>,
     pub totals: Totals,
     pub largest: Largest<B>,
+    /// Whether its scores go to the logs as the run's.
+    is_own: bool,
 }
 
 impl<'a, M: Module, B: HostBatch> Scoring<'a, M, B> {
@@ -24,8 +26,16 @@ impl<'a, M: Module, B: HostBatch> Scoring<'a, M, B> {
             main_metrics: parts.main_metrics(run.record().about()),
             totals: Totals::new("eval", &run.unit, training.batch_size, run.timer.clone()),
             largest: Largest(None),
+            is_own: true,
             parts,
         }
+    }
+
+    /// For the scores of f32 beside those of int8.
+    pub fn for_baseline(mut self) -> Self {
+        self.is_own = false;
+        self.totals = self.totals.unprofiled("eval in f32");
+        self
     }
 
     fn of<'b, 'run>(
@@ -58,8 +68,9 @@ impl<'a, M: Module, B: HostBatch> Scoring<'a, M, B> {
         let (scorer, epoch, mut evaluations) = (self.parts.scorer, epoch.unwrap_or(0), Vec::new());
         for split in scorer.splits() {
             let metric = &self.main_metrics[0].name;
-            run.recorder
-                .emit(Event::EvaluationStarted { epoch, metric })?;
+            if self.is_own {
+                (run.recorder).emit(Event::EvaluationStarted { epoch, metric })?;
+            }
             let scores = scorer.score(&split, &mut self.of(model, run))?;
             let evaluation = record::Evaluation {
                 split,
@@ -68,7 +79,9 @@ impl<'a, M: Module, B: HostBatch> Scoring<'a, M, B> {
                 examples: scores.examples,
                 metrics: scores.metrics,
             };
-            run.recorder.emit(Event::Evaluated(&evaluation))?;
+            if self.is_own {
+                run.recorder.emit(Event::Evaluated(&evaluation))?;
+            }
             evaluations.push(evaluation);
         }
         Ok(evaluations)

@@ -3,6 +3,7 @@
 use super::{
     batch::HostBatch,
     flags::{Mode, ModelFlags},
+    int8::Int8Flags,
     parts::Parts,
     pipeline::Stage,
     plan::Plan,
@@ -12,13 +13,7 @@ use super::{
 };
 use crate::run::Run;
 use burn::{module::Module, tensor::Device};
-use burnmark_core::{
-    Error, Result,
-    events::Event,
-    record::{self, Warning},
-    timing::Clock,
-    units,
-};
+use burnmark_core::{Error, Result, events::Event, record::Warning, timing::Clock, units};
 use std::{path::Path, time::Duration};
 
 const SMALLER_BATCH: &str = "lower --batch-size, and make up for it with --accumulate";
@@ -44,6 +39,8 @@ pub struct Training {
     pub global_batch_size: usize,
     pub(super) flags: ModelFlags,
     pub(super) began: Duration,
+    /// Present in an int8 run.
+    pub(super) int8: Option<Int8Flags>,
 }
 
 impl Training {
@@ -56,8 +53,9 @@ impl Training {
             global_batch_size,
             flags: flags.clone(),
             began: run.recorder.clock.now(),
+            int8: None,
         };
-        run.set_setting("mode", mode);
+        run.set_mode(mode);
         run.set_setting("batch_size", batch_size);
         run.set_setting("global_batch_size", training.global_batch_size);
         if mode.trains() && flags.accumulate > QUIET_PASSES {
@@ -190,15 +188,14 @@ impl Training {
         {
             model = SavedWeights::read(folder)?.load_into(model)?;
         }
-        let record = &mut run.recorder.record;
-        let name = record.settings.get("model").and_then(|name| name.as_str());
-        let parameters = burnmark_ops::parameters::count(&model);
-        record.model = Some(record::Model {
-            name: name.unwrap_or(&self.flags.model).into(),
-            parameters,
-            bytes: 4 * parameters,
-        });
-        replicas::require_agreement(&model, record, &run.timer.ranks)?;
+        let name = run
+            .record()
+            .settings
+            .get("model")
+            .and_then(|name| name.as_str());
+        let name = name.unwrap_or(&self.flags.model).to_owned();
+        run.set_model(&name, burnmark_ops::parameters::count(&model));
+        replicas::require_agreement(&model, run.record(), &run.timer.ranks)?;
         run.recorder.announce(|record| Event::Prepared(record))?;
         Ok(model)
     }

@@ -1,4 +1,4 @@
-//! `--mode train` and `infer`, which time steps. Each gives a batch of the timed shape.
+//! `--mode train`, `infer` and `serve`. Each gives a batch of the timed shape.
 
 use super::{
     batch::HostBatch,
@@ -7,6 +7,7 @@ use super::{
     parts::Parts,
     passes::Passes,
     phases::{self, Phases},
+    plan::Plan,
     setup::Training,
     updates::Updates,
 };
@@ -37,17 +38,22 @@ pub(super) fn train<M: Module, B: HostBatch>(
 }
 
 pub(super) fn infer<M: Module, B: HostBatch>(
-    training: &Training,
     parts: &Parts<M, B>,
+    model: &M,
+    plan: &Plan,
     run: &mut Run,
 ) -> Result<Option<B>> {
-    let plan = training.plan(parts, run)?;
-    let model = training.starting_model(parts.objective, &run.device().clone(), run)?;
     let mut updates = plan.endless(parts.source);
     let first_of_each = move |model: &M| Some(updates(model)?.map(|mut it| it.swap_remove(0)));
-    let mut passes = Passes::new(parts.objective, &model, Box::new(first_of_each), run);
+    let mut passes = Passes::new(parts.objective, model, Box::new(first_of_each), run);
     #[cfg(feature = "gpu")]
     passes.allow_replays(run);
+    if run.serving().is_some() {
+        passes.serve(&plan.first_batch(parts.source, model)?, run)?;
+        #[cfg(feature = "gpu")]
+        passes.check_replays(run)?;
+        return Ok(passes.repeat_largest());
+    }
     let mut meter = run.timer.meter("infer", &run.unit);
     (run.timer).time_within_bounds(run.recorder, &mut meter, &mut passes)?;
     std::mem::replace(&mut passes.phases, Phases::off()).enter_in(&mut meter);

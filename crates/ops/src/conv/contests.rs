@@ -31,7 +31,7 @@ pub(crate) static CONV: Contest = Contest {
             0 => inputs.constant(|ops| {
                 let values =
                     Tensor::random(shape, Distribution::Default, (ops.device(), DType::F32));
-                ops.maps(values).0
+                ops.maps(values).into_tensor()
             }),
             _ => inputs.lowered(shape),
         };
@@ -62,7 +62,7 @@ pub(crate) static MAX_POOL: Contest = Contest {
     },
     call: |ops, case, inputs| {
         let (maps, [kernel, stride]) = (inputs.lowered(maps_shape(case)), own_sizes(case));
-        ops.max_pool(Maps(maps), kernel, stride).0.into_dispatch()
+        ops.max_pool(Maps::of(maps), kernel, stride).into_tensor().into_dispatch()
     },
 };
 
@@ -71,7 +71,7 @@ pub(crate) static MEAN_POOL: Contest = Contest {
     arms: &[Arm::Ours],
     obstacle: |_, _, _| None,
     call: |ops, case, inputs| {
-        let maps = Maps(inputs.lowered(maps_shape(case)));
+        let maps = Maps::of(inputs.lowered(maps_shape(case)));
         ops.global_average(maps).into_dispatch()
     },
 };

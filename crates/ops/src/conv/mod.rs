@@ -2,8 +2,13 @@
 
 #[cfg(feature = "gpu")]
 pub(crate) mod contests;
-mod tuned;
+mod folded;
+mod maps;
+pub(crate) mod tuned;
 mod unpadded;
+
+pub use folded::FoldedConv;
+pub use maps::Maps;
 
 use crate::{
     Ops,
@@ -24,6 +29,7 @@ use burn::{
         ops::{ConvOptions, MaxPoolOptions},
     },
 };
+use burnmark_core::logs::timeline;
 use std::fmt::Display;
 
 /// PyTorch's defaults.
@@ -32,19 +38,6 @@ pub(crate) const MOMENTUM: f64 = 0.1;
 
 const TO_CHANNELS_FIRST: [usize; 4] = [0, 3, 1, 2];
 const TO_CHANNELS_LAST: [usize; 4] = [0, 2, 3, 1];
-
-/// Feature maps, laid out as their arm wants them: Burn's calls take channels first, and the tuned
-/// kernels take them last.
-#[derive(Clone, Debug)]
-pub struct Maps(Tensor<4>);
-
-impl Maps {
-    /// For a pipeline's next stage, whose [`Ops::maps_again`] takes it.
-    #[doc(hidden)]
-    pub fn into_tensor(self) -> Tensor<4> {
-        self.0
-    }
-}
 
 /// Under autodiff it uses the batch's statistics and updates the running ones; otherwise it uses those.
 #[derive(Module, Debug)]
@@ -107,69 +100,83 @@ impl Ops {
     pub fn maps(&self, images: Tensor<4>) -> Maps {
         #[cfg(feature = "gpu")]
         if self.is_tuned_on_gpu() {
-            return Maps(gpu::conv::lowered_images(self, images));
+            return Maps::of(gpu::conv::lowered_images(self, images));
         }
         match self.has_whole_blocks() {
-            true => Maps(images),
-            false => Maps(self.lowered(images).permute(TO_CHANNELS_FIRST)),
+            true => Maps::of(images),
+            false => Maps::of(self.lowered(images).permute(TO_CHANNELS_FIRST)),
         }
     }
 
     #[doc(hidden)]
     pub fn maps_again(&self, tensor: Tensor<4>) -> Maps {
-        Maps(self.lowered(tensor))
+        Maps::of(self.lowered(tensor))
     }
 
     /// [`Ops::layer`], for maps.
     pub fn layer_of_maps(&self, name: impl Display, maps: Maps) -> Maps {
-        Maps(self.layer(name, maps.0))
+        match maps.bytes() {
+            Some(_) if !timeline::is_by_layer() => maps,
+            Some(_) => {
+                self.layer(name, Tensor::<1>::zeros([1], self.device()));
+                maps
+            }
+            None => Maps::of(self.layer(name, maps.into_tensor())),
+        }
     }
 
     /// One to three layers, each followed by a ReLU.
     pub fn conv_block(&self, maps: Maps, layers: &[ConvNorm], shortcut: Shortcut) -> Maps {
         if self.has_whole_blocks() {
             let op = self.operator("conv_norm_relu");
-            let output = tuned::block(op.input(maps.0), layers, shortcut);
-            return Maps(op.output(output));
+            if let Some(output) = self.int8_block(&maps, layers, shortcut) {
+                return output;
+            }
+            let output = tuned::block(self, op.input(maps.into_tensor()), layers, shortcut);
+            return Maps::of(op.output(output));
         }
         let (last, inner) = layers.split_last().expect("a block has a layer");
-        let hidden = (inner.iter()).fold(maps.0.clone(), |x, layer| {
+        let maps = maps.into_tensor();
+        let hidden = (inner.iter()).fold(maps.clone(), |x, layer| {
             self.conv_norm(x, layer, None, true)
         });
         let shortcut = match shortcut {
             Shortcut::None => None,
-            Shortcut::Identity => Some(maps.0),
-            Shortcut::Projection(layer) => Some(self.conv_norm(maps.0, &layer, None, false)),
+            Shortcut::Identity => Some(maps),
+            Shortcut::Projection(layer) => Some(self.conv_norm(maps, &layer, None, false)),
         };
-        Maps(self.conv_norm(hidden, last, shortcut, true))
+        Maps::of(self.conv_norm(hidden, last, shortcut, true))
     }
 
     /// Pads by half the kernel, which is odd.
     pub fn max_pool(&self, maps: Maps, kernel: usize, stride: usize) -> Maps {
         let op = self.operator("max_pool");
-        let maps = op.input(maps.0);
+        if let Some(bytes) = maps.bytes() {
+            return Maps::of_bytes(bytes.max_pool(kernel, stride).into());
+        }
+        let maps = op.input(maps.into_tensor());
         if self.tuned_on_cpu("max_pool") {
-            return Maps(op.output(tuned::max_pool(maps, kernel, stride)));
+            return Maps::of(op.output(tuned::max_pool(maps, kernel, stride)));
         }
         #[cfg(feature = "gpu")]
         {
             let [images, height, width, channels] = maps.dims();
             let (sizes, exact) = ([images, height, width], [channels, kernel, stride]);
             if self.arm(&contests::MAX_POOL, sizes, exact, maps.is_autodiff()) == Arm::Ours {
-                return Maps(op.output(gpu::pool::max_pool(maps, kernel, stride)));
+                return Maps::of(op.output(gpu::pool::max_pool(maps, kernel, stride)));
             }
         }
         let options = MaxPoolOptions::new([kernel; 2])
             .with_stride([stride; 2])
             .with_padding([kernel / 2; 2]);
         let pooled = module::max_pool2d(self.for_burn(maps), options);
-        Maps(op.output(self.as_kept(pooled)))
+        Maps::of(op.output(self.as_kept(pooled)))
     }
 
     /// The mean of each map: [images, channels].
     pub fn global_average(&self, maps: Maps) -> Tensor<2> {
         let op = self.operator("mean_pool");
-        let maps = op.input(maps.0);
+        let maps = op.input(maps.into_tensor());
         if self.tuned_on_cpu("mean_pool") {
             return op.output(tuned::global_average(maps));
         }

@@ -3,14 +3,16 @@
 //! A whole block is one operator, so that the gradients of its two paths meet inside a product
 //! instead of in a pass of their own.
 
-use super::{ConvNorm, EPSILON, Shortcut};
+use super::{BatchNorm, ConvNorm, EPSILON, Shortcut};
 use crate::{
+    Ops,
     host::Values,
+    int8::Side,
     tape::{Input, Tape, input},
 };
 use burn::tensor::Tensor;
 use burnmark_cpu::conv::{
-    Convolution, Windows,
+    Convolution, Folded, Windows,
     batch_norm::{Moments, Norm},
     max_pool, mean_pool,
 };
@@ -23,7 +25,12 @@ fn slots(layer: usize) -> std::ops::Range<usize> {
     1 + 3 * layer..1 + 3 * (layer + 1)
 }
 
-pub(super) fn block(maps: Tensor<4>, layers: &[ConvNorm], shortcut: Shortcut) -> Tensor<4> {
+pub(super) fn block(
+    ops: &Ops,
+    maps: Tensor<4>,
+    layers: &[ConvNorm],
+    shortcut: Shortcut,
+) -> Tensor<4> {
     assert!((1..=PROJECTION).contains(&layers.len()));
     let projection = match &shortcut {
         Shortcut::Projection(layer) => Some(layer),
@@ -43,17 +50,21 @@ pub(super) fn block(maps: Tensor<4>, layers: &[ConvNorm], shortcut: Shortcut) ->
 
     let mut maps = Values::of(maps);
     let (residual, projection) = match &shortcut {
-        Shortcut::None => (None, None),
+        Shortcut::None => {
+            // Only the stem has no shortcut, and only its input is no other layer's output.
+            ops.observe(&Values::of(layers[0].filters.val()), Side::Input, &maps);
+            (None, None)
+        }
         Shortcut::Identity => (Some(maps.clone()), None),
         Shortcut::Projection(layer) => {
-            let (residual, saved) = forward(layer, maps.clone(), None, false);
+            let (residual, saved) = forward(ops, layer, maps.clone(), None, false);
             (Some(residual), saved)
         }
     };
     let mut main = Vec::new();
     for (index, layer) in layers.iter().enumerate() {
         let residual = residual.as_deref().filter(|_| index + 1 == layers.len());
-        let (output, saved) = forward(layer, maps, residual, true);
+        let (output, saved) = forward(ops, layer, maps, residual, true);
         maps = output;
         main.extend(saved);
     }
@@ -68,6 +79,7 @@ pub(super) fn block(maps: Tensor<4>, layers: &[ConvNorm], shortcut: Shortcut) ->
 
 /// One layer. In training it also gives what the backward pass needs.
 fn forward(
+    ops: &Ops,
     layer: &ConvNorm,
     input: Values,
     residual: Option<&[f32]>,
@@ -77,18 +89,23 @@ fn forward(
     let windows = Windows::new(input.shape().dims(), kernel, layer.stride);
     let convolution = Convolution { windows, filters };
     let weights = Values::of(layer.filters.val());
-    let [scale, bias] = [&layer.norm.weight, &layer.norm.bias].map(|it| Values::of(it.val()));
-    let norm_with = |moments: &Moments| Norm::new(moments, &scale, &bias, EPSILON as f32, relu);
     if !layer.norm.is_training() {
-        let [mean, variance] = [&layer.norm.running_mean, &layer.norm.running_var]
-            .map(|state| Values::of(state.value()).to_vec());
-        let norm = norm_with(&Moments { mean, variance });
-        let output = convolution.forward(&input, &weights, Some(&*norm.epilogue(residual)));
+        let [scale, bias, mean, variance] = norm_values(layer.norm);
+        let sources = [&weights, &scale, &bias, &mean, &variance];
+        let norm = || running_norm(layer.norm, relu);
+        let fold = || Folded::new(&convolution, &weights, norm().scale_and_shift());
+        let range = [if relu { 0.0 } else { f32::NEG_INFINITY }, f32::INFINITY];
+        let output = match ops.kept(&sources, &Folded::key(&convolution), fold) {
+            Some(folded) => folded.forward(&convolution, &input, residual, range),
+            None => convolution.forward(&input, &weights, Some(&*norm().epilogue(residual))),
+        };
+        ops.observe(&weights, Side::Output, &output);
         return (Values::new(output, convolution.output_shape()), None);
     }
+    let [scale, bias] = [&layer.norm.weight, &layer.norm.bias].map(|it| Values::of(it.val()));
     let convolved = convolution.forward(&input, &weights, None);
     let moments = Moments::of(&convolved, filters);
-    let norm = norm_with(&moments);
+    let norm = Norm::new(&moments, &scale, &bias, EPSILON as f32, relu);
     let [mean, variance] =
         [moments.mean, moments.variance].map(|it| Values::new(it, [filters]).into_tensor());
     layer.norm.observe(mean, variance, windows.count());
@@ -101,6 +118,24 @@ fn forward(
         convolved,
     };
     (Values::new(output, convolution.output_shape()), Some(saved))
+}
+
+fn norm_values(norm: &BatchNorm) -> [Values; 4] {
+    let (mean, variance) = (norm.running_mean.value(), norm.running_var.value());
+    [norm.weight.val(), norm.bias.val(), mean, variance].map(Values::of)
+}
+
+/// A norm as inference uses it.
+pub(crate) fn running_norm(norm: &BatchNorm, relu: bool) -> Norm {
+    let [scale, bias, mean, variance] = norm_values(norm);
+    let (mean, variance) = (mean.to_vec(), variance.to_vec());
+    Norm::new(
+        &Moments { mean, variance },
+        &scale,
+        &bias,
+        EPSILON as f32,
+        relu,
+    )
 }
 
 struct SavedLayer {

@@ -15,6 +15,13 @@ const DEPTH_OF_AN_OPERATOR: usize = 48;
 pub(crate) struct Operator(Option<(&'static str, Tensor<1>)>);
 
 impl Ops {
+    /// Gives `work` a row of this name in a profile. It is for inference.
+    #[doc(hidden)]
+    pub fn profiled<T>(&self, name: &'static str, work: impl FnOnce() -> T) -> T {
+        let _operator = self.operator(name);
+        work()
+    }
+
     pub(crate) fn operator(&self, name: &'static str) -> Operator {
         let outermost = with_state(|state| state.current.is_none().then(|| state.floor.take()));
         let Some(floor) = outermost.flatten() else {

@@ -7,7 +7,7 @@ use burnmark_bert_common::{
 use burnmark_core::Result;
 use burnmark_harness::{
     Run, defaults,
-    training::{PipelineFlags, Training},
+    training::{Int8Flags, PipelineFlags, Training},
 };
 use clap::Parser;
 use serde::Serialize;
@@ -29,6 +29,9 @@ struct Flags {
     #[command(flatten)]
     #[serde(flatten)]
     pipeline: PipelineFlags,
+    #[command(flatten)]
+    #[serde(flatten)]
+    int8: Int8Flags,
 }
 
 pub fn main() -> ExitCode {
@@ -37,6 +40,7 @@ pub fn main() -> ExitCode {
 
 fn bert_glue(flags: Flags, run: &mut Run) -> Result<()> {
     let training = Training::with_pipeline(&flags.bert.training, &flags.pipeline, run)?;
+    let training = training.with_int8(&flags.int8, run)?;
     let (bert, table) = (&flags.bert, &flags.table);
     let task = table.find_task(&flags.glue, None, bert, &training, run)?;
     let mut encoder = Encoder::find_as(None, bert, table.input, glue::head(task), &training, run)?;

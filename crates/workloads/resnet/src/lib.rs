@@ -8,7 +8,7 @@ use burnmark_core::{About, Result, metrics::Metric, record::Warning};
 use burnmark_data::images::ImageData;
 use burnmark_harness::{
     Run, defaults,
-    training::{Decay, Footprint, Mode, ModelFlags, Parts, PipelineFlags, Training},
+    training::{Decay, Footprint, Int8Flags, Mode, ModelFlags, Parts, PipelineFlags, Training},
     values,
 };
 use burnmark_models::resnet::PRESETS;
@@ -17,7 +17,7 @@ use clap::Parser;
 use network::Network;
 use serde::Serialize;
 use std::{path::PathBuf, process::ExitCode};
-use workload::Classification;
+use workload::{Calibration, Classification};
 
 /// OneFlow's 0.256 for 256 images.
 const RATE_PER_IMAGE: f64 = 0.001;
@@ -52,6 +52,9 @@ struct Flags {
     #[command(flatten)]
     #[serde(flatten)]
     pipeline: PipelineFlags,
+    #[command(flatten)]
+    #[serde(flatten)]
+    int8: Int8Flags,
     /// The side of the square that the model sees [default: the loaded model's, else 224]
     #[arg(long, value_name = "PIXELS", value_parser = clap::value_parser!(u32).range(1..=4096))]
     image_size: Option<u32>,
@@ -127,6 +130,7 @@ fn resnet(mut flags: Flags, run: &mut Run) -> Result<()> {
         run.set_setting("learning_rate", model.learning_rate);
     }
     let training = Training::with_pipeline(&flags.training, &flags.pipeline, run)?;
+    let training = training.with_int8(&flags.int8, run)?;
     let mut network = Network::find(&flags, &training)?;
     let size = network.preprocessing.size;
     run.set_setting("image_size", size);
@@ -155,8 +159,15 @@ fn resnet(mut flags: Flags, run: &mut Run) -> Result<()> {
 
     let (optimizer, decay) = (flags.optimizer(), flags.decay());
     let all = Classification::new(flags, network, data.clone(), training.mode, run)?;
+    let calibration = Calibration(&all);
+    if training.calibrates() && training.mode == Mode::Eval && !calibration.is_apart() {
+        run.warn(Warning::new(
+            "int8 is calibrated on images that it is then scored on, as there are no others",
+            "give --data with train and val folders, or scales that --calibration saved from other images",
+        ));
+    }
     let parts = Parts::new(&all, &all, &all, optimizer).with_decay(decay);
-    let result = training.run_parts(&parts, run);
+    let result = training.run_parts(&parts.calibrated_on(&calibration), run);
     // Bad images are counted as they are met.
     for warning in data.warnings().into_iter().skip(warned.len()) {
         run.warn(warning);

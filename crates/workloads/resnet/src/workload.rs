@@ -3,7 +3,7 @@
 use crate::{Flags, network::Network};
 use burn::tensor::{Device, Tensor};
 use burnmark_core::{Result, metrics, random::Seed, record, timing::Work};
-use burnmark_data::images::{ImageBatch, ImageData, Loader, LoaderOptions, View};
+use burnmark_data::images::{ImageBatch, ImageData, ImageSet, Loader, LoaderOptions, View};
 use burnmark_harness::{
     Run,
     training::{
@@ -46,16 +46,25 @@ impl Classification {
         })
     }
 
-    /// Starts to read the training images, or outside training the validation images.
+    fn shuffled<'a>(
+        &'a self,
+        set: &'a ImageSet,
+        view: View,
+        epoch: u64,
+        positions: Batches,
+    ) -> Result<Stream<'a, ResNet>> {
+        let mut order = Vec::from_iter(0..set.len());
+        order.shuffle(&mut self.seed.named("order").at(epoch).generator());
+        let batches = positions.map(move |positions| order[positions].to_vec());
+        Ok(stream(self.loader(set, view, batches)?))
+    }
+
     fn loader(
         &self,
+        set: &ImageSet,
         view: View,
         batches: impl Iterator<Item = Vec<usize>> + Send + 'static,
     ) -> Result<impl Iterator<Item = Result<Batch>>> {
-        let set = match view {
-            View::Augmented(_) => self.data.training()?,
-            View::Centre => self.data.evaluation(),
-        };
         let options = LoaderOptions {
             preprocessing: self.network.preprocessing,
             view,
@@ -167,14 +176,42 @@ impl Source<ResNet> for Classification {
     }
 
     fn batches(&self, epoch: u64, positions: Batches) -> Result<Stream<'_, ResNet>> {
-        let mut order = Vec::from_iter(0..self.examples());
-        order.shuffle(&mut self.seed.named("order").at(epoch).generator());
-        let view = match self.mode.trains() {
-            true => View::Augmented(self.seed.named("augment").at(epoch)),
-            false => View::Centre,
+        let (set, view) = match self.mode.trains() {
+            true => (
+                self.data.training()?,
+                View::Augmented(self.seed.named("augment").at(epoch)),
+            ),
+            false => (self.data.evaluation(), View::Centre),
         };
-        let batches = positions.map(move |positions| order[positions].to_vec());
-        Ok(stream(self.loader(view, batches)?))
+        self.shuffled(set, view, epoch, positions)
+    }
+}
+
+/// The training images as evaluation sees them, for int8's scales.
+pub struct Calibration<'a>(pub &'a Classification);
+
+impl Calibration<'_> {
+    fn set(&self) -> &ImageSet {
+        self.0.data.training().unwrap_or(self.0.data.evaluation())
+    }
+
+    /// Whether they are other images than those that are scored.
+    pub fn is_apart(&self) -> bool {
+        !std::ptr::eq(self.set(), self.0.data.evaluation())
+    }
+}
+
+impl Source<ResNet> for Calibration<'_> {
+    fn data(&self) -> record::Data {
+        self.0.data()
+    }
+
+    fn examples(&self) -> usize {
+        self.set().len()
+    }
+
+    fn batches(&self, epoch: u64, positions: Batches) -> Result<Stream<'_, ResNet>> {
+        self.0.shuffled(self.set(), View::Centre, epoch, positions)
     }
 }
 
@@ -185,7 +222,11 @@ impl Scorer<ResNet> for Classification {
 
     fn score(&self, _: &str, evaluation: &mut Evaluation<ResNet>) -> Result<Scores> {
         let batches = Batches::new(0..self.data.evaluation().len(), evaluation.batch_size());
-        let loader = self.loader(View::Centre, batches.map(Vec::from_iter))?;
+        let loader = self.loader(
+            self.data.evaluation(),
+            View::Centre,
+            batches.map(Vec::from_iter),
+        )?;
         let (mut examples, mut top1, mut top5) = (0, 0, 0);
         let loss = evaluation.predict(loader, |batch, outputs| {
             let rows = outputs[0].chunks(self.network.config.classes);

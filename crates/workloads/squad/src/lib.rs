@@ -5,7 +5,11 @@ mod questions;
 use burnmark_bert_common::{BertFlags, Encoder, FineTuning, InputFlags};
 use burnmark_core::{Result, metrics::Metric};
 use burnmark_data::squad::Version;
-use burnmark_harness::{Run, defaults, training::Training, values};
+use burnmark_harness::{
+    Run, defaults,
+    training::{Int8Flags, Training},
+    values,
+};
 use burnmark_models::bert::Head;
 use clap::Parser;
 use serde::Serialize;
@@ -30,6 +34,9 @@ struct Flags {
     #[command(flatten)]
     #[serde(flatten)]
     input: InputFlags,
+    #[command(flatten)]
+    #[serde(flatten)]
+    int8: Int8Flags,
     /// 1.1 or 2.0: which files of a folder to take, or what to generate [default: 1.1; a file says its own]
     #[arg(long, value_name = "VERSION")]
     #[serde(skip)]
@@ -67,7 +74,7 @@ pub fn main() -> ExitCode {
 }
 
 fn squad(flags: Flags, run: &mut Run) -> Result<()> {
-    let training = Training::new(&flags.bert.training, run)?;
+    let training = Training::new(&flags.bert.training, run)?.with_int8(&flags.int8, run)?;
     let encoder = Encoder::find_as(None, &flags.bert, flags.input, Head::Span, &training, run)?;
     let data = questions::load(&flags, &encoder.tokenizer, &training, run)?;
     let workload = FineTuning::new(&flags.bert, encoder, data, &training, run);
