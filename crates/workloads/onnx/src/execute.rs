@@ -274,10 +274,10 @@ fn of_floats(node: &Node, inputs: Vec<Floats>, ops: &Ops) -> Floats {
             (ops.folded_conv(last(x), layer, (count > 3).then(|| last(next())))).reshape(dims)
         }
         Op::MaxPoolLast { kernel, stride } => (ops
-            .max_pool(ops.maps(last(x)), kernel, stride)
+            .max_pool(ops.maps_again(last(x)), kernel, stride)
             .into_tensor())
         .reshape(dims),
-        Op::MeanLast => ops.global_average(ops.maps(last(x))).reshape(dims),
+        Op::MeanLast => ops.global_average(ops.maps_again(last(x))).reshape(dims),
         _ => unreachable!("`apply` computes the rest"),
     }
 }

@@ -154,15 +154,17 @@ fn pad(call: &mut Call) -> Outcome<Id> {
             sizes(&ends.map(|it| it.max(0)))?,
             sizes(&ends.map(|it| it.saturating_neg().max(0)))?,
         );
-        let kept = call.graph[x].shape[axis]
-            .checked_sub(cut[0] + cut[1])
-            .ok_or("it cuts off more than there is")?;
+        // A constant is added first, since a cut may reach into it.
+        if mode == "constant" {
+            x = surround(call.graph, x, axis, [added[0], added[1]], value)?;
+        }
+        let kept = call.graph[x].shape[axis].checked_sub(cut[0] + cut[1]);
+        let kept = kept.ok_or("it cuts off more than there is")?;
         x = call.graph.narrow(x, axis, cut[0], kept)?;
         let (size, length) = (kept as i64, kept + added[0] + added[1]);
         let (period, before) = ((2 * size - 2).max(1), added[0] as i64);
         x = match mode {
-            _ if length == kept => x,
-            "constant" => surround(call.graph, x, axis, [added[0], added[1]], value)?,
+            _ if length == kept || mode == "constant" => x,
             _ if kept == 0 => return Err("it repeats values of an empty tensor".into()),
             "edge" => call
                 .graph

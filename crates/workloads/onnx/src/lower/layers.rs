@@ -54,12 +54,12 @@ fn product(graph: &mut Graph, a: Id, b: Id) -> Outcome<Id> {
 
 fn gemm(call: &mut Call) -> Outcome<Id> {
     let mut factor = |place, attribute| {
-        let order = if call.is_set(attribute) {
-            [1, 0]
-        } else {
-            [0, 1]
-        };
-        call.graph.permute(call.input(place)?, &order)
+        let x = call.input(place)?;
+        let mut order = Vec::from_iter(0..call.graph[x].shape.len());
+        if let ([.., rows, columns], true) = (&mut order[..], call.is_set(attribute)) {
+            std::mem::swap(rows, columns);
+        }
+        call.graph.permute(x, &order)
     };
     let (a, b) = (factor(0, "transA")?, factor(1, "transB")?);
     let scaled = |call: &mut Call, x, attribute| match call.float(attribute, 1.0) {
@@ -68,7 +68,7 @@ fn gemm(call: &mut Call) -> Outcome<Id> {
     };
     let result = product(call.graph, a, b)?;
     let result = scaled(call, result, "alpha")?;
-    let Some(term) = call.optional(2) else {
+    let Some(term) = call.optional(2).filter(|_| call.float("beta", 1.0) != 0.0) else {
         return Ok(result);
     };
     let term = scaled(call, term, "beta")?;

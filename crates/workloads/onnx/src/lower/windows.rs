@@ -201,14 +201,16 @@ fn tap_by_tap(
     combine: Binary,
     fillers: [f32; 2],
 ) -> Outcome<Id> {
-    let [padding, overhang] = fillers.map(|it| graph.number(it, Kind::Float));
-    let (padding, overhang) = (padding?, overhang?);
+    for (slide, axis) in slides.iter().zip(2..) {
+        let filler = graph.number(fillers[0], Kind::Float)?;
+        x = surround(graph, x, axis, slide.padding.into(), filler)?;
+    }
+    let overhang = graph.number(fillers[1], Kind::Float)?;
     for (slide, axis) in slides.iter().zip(2..) {
         require(slide.kernel <= MOST_TAPS, || {
             format!("its window is wider than {MOST_TAPS}, which is the limit")
         })?;
-        let padded = surround(graph, x, axis, slide.padding.into(), padding)?;
-        let padded = surround(graph, padded, axis, [0, slide.overhang], overhang)?;
+        let padded = surround(graph, x, axis, [0, slide.overhang], overhang)?;
         for tap in 0..slide.kernel {
             let place = |window| window * slide.stride as i64 + (tap * slide.dilation) as i64;
             let values = graph.pick(padded, axis, slide.windows, place)?;
