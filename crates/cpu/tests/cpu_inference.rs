@@ -22,7 +22,7 @@ fn assert_near(actual: &[f32], expected: impl Iterator<Item = f64>, case: &str) 
 
 #[test]
 fn strassens_form_gives_the_product_its_bias_and_each_epilogue_once() {
-    let (random, [rows, depth, columns]) = (&mut Xoshiro256PlusPlus::seed_from_u64(0), [130, 1542, 518]);
+    let (random, [rows, depth, columns]) = (&mut Xoshiro256PlusPlus::seed_from_u64(0), [514, 1542, 518]);
     let [left, weight, bias] = [rows * depth, columns * depth, columns].map(|it| uniform(random, it));
     let factor = Matrix::new(&weight, columns, depth).t();
     assert_ne!(PackedLayer::form(factor, rows), PackedLayer::form(factor, 1));

@@ -32,10 +32,8 @@ const PRODUCTS: [[Sum; 2]; 7] = [
 pub(super) fn suits([rows, depth, columns]: [usize; 3]) -> bool {
     // bf16 has too few bits to round a sum of quarters.
     !bf16::is_on()
-        && std::env::var_os("NOS").is_none()
         && (rows | depth | columns).is_multiple_of(2)
-        && rows >= 128
-        && depth.min(columns) >= 512
+        && rows.min(depth).min(columns) >= 512
 }
 
 /// The right factor's seven sums.
