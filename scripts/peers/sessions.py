@@ -52,7 +52,7 @@ PRECISIONS = {"onnxruntime": ("f32", "int8"), "openvino": ("f32", "bf16", "int8"
 
 def require_suitable(run: Run) -> None:
     precisions = PRECISIONS[run.implementation]
-    if (run.backend, run.settings.get("mode", "infer")) != ("cpu", "infer") or run.settings["precision"] not in precisions:
+    if (run.backend, run.settings["mode"]) != ("cpu", "infer") or run.settings["precision"] not in precisions:
         message = f"{run.implementation} runs only --mode infer, in {' or '.join(precisions)} on cpu"
         raise RunError("unavailable", f"{message}; use those, or another --implementation")
 

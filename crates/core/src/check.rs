@@ -12,8 +12,10 @@ pub enum Arithmetic {
     Bf16,
 }
 
-/// How far outputs in int8 may be from those in f32. Rounding to bytes is no error of a kernel's.
-pub const INT8_TOLERANCE: f64 = 0.25;
+/// How far outputs in int8 may be from those in f32. Trained models come within 0.05, but rounding
+/// moves the small logits of a BERT with random weights by up to 0.3. Unrelated outputs give 1 or more.
+#[doc(hidden)]
+pub const INT8_TOLERANCE: f64 = 0.5;
 
 /// The largest errors that pass, relative per tensor (see [`relative_error`]).
 #[derive(Clone, Copy, Debug, serde::Serialize)]

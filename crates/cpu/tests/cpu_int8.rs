@@ -16,7 +16,11 @@ fn quantizer(range: [f32; 2], channels: usize) -> Quantizer {
 
 fn distance(actual: &[f32], expected: &[f32]) -> f32 {
     assert_eq!(actual.len(), expected.len());
-    let squares: f32 = actual.iter().zip(expected).map(|(a, b)| (a - b).powi(2)).sum();
+    let squares: f32 = actual
+        .iter()
+        .zip(expected)
+        .map(|(a, b)| (a - b).powi(2))
+        .sum();
     (squares / expected.iter().map(|it| it * it).sum::<f32>()).sqrt()
 }
 
@@ -24,18 +28,25 @@ fn distance(actual: &[f32], expected: &[f32]) -> f32 {
 fn sums_are_exact_and_values_near_those_in_f32_at_odd_shapes() {
     for seed in 0..60 {
         let random = &mut Xoshiro256PlusPlus::seed_from_u64(seed);
-        let [images, height, width, stride] = [3, 9, 9, 2].map(|most| random.random_range(1..=most));
+        let [images, height, width, stride] =
+            [3, 9, 9, 2].map(|most| random.random_range(1..=most));
         let (channels, kernel) = (random.random_range(3..40), [1, 3, 7][seed as usize % 3]);
         let filters = random.random_range(if seed % 10 == 0 { 500..700 } else { 8..140 });
         let shape = [images, height, width, channels];
-        let (maps, floats) = (uniform(random, shape.iter().product()), uniform(random, filters * channels * kernel * kernel));
+        let (maps, floats) = (
+            uniform(random, shape.iter().product()),
+            uniform(random, filters * channels * kernel * kernel),
+        );
         let (gains, biases) = (uniform(random, filters), uniform(random, filters));
         let divisors = Vec::from_iter((0..channels).map(|_| random.random_range(1.0..1.5)));
         let input = Quantizer::new(Scale::covering([-1.0, 1.0]), &divisors).apply(&maps, shape);
         let weights = Weights::new(&floats, kernel, &divisors);
         let mut layer = Layer::new(&weights, stride, input.scale, [&gains, &biases]);
 
-        let convolution = Convolution { windows: Windows::new(shape, kernel, stride), filters };
+        let convolution = Convolution {
+            windows: Windows::new(shape, kernel, stride),
+            filters,
+        };
         let mut expected = convolution.forward(&maps, &floats, None);
         for (at, value) in expected.iter_mut().enumerate() {
             *value = *value * gains[at % filters] + biases[at % filters];
@@ -48,12 +59,21 @@ fn sums_are_exact_and_values_near_those_in_f32_at_odd_shapes() {
             assert!(layer.sums(&input) == sums, "{case}");
             let values = layer.floats(&input);
             assert!(distance(&values, &expected) < 0.025, "{case}");
-            let mut audit = layer.audit(&weights, [&gains, &biases], &input, Answer::Floats(&values));
+            let mut audit =
+                layer.audit(&weights, [&gains, &biases], &input, Answer::Floats(&values));
             for ending in [Ending::Plain, Ending::Gelu, Ending::Plus(&residual)] {
                 let bytes = layer.bytes(&input, ending, &ends);
-                audit = audit.and(layer.audit(&weights, [&gains, &biases], &input, Answer::Bytes(&bytes, ending, &ends)));
+                audit = audit.and(layer.audit(
+                    &weights,
+                    [&gains, &biases],
+                    &input,
+                    Answer::Bytes(&bytes, ending, &ends),
+                ));
             }
-            assert!(audit.sums > 0 && audit.float_error < 1e-5, "{case}: {audit:?}");
+            assert!(
+                audit.sums > 0 && audit.float_error < 1e-5,
+                "{case}: {audit:?}"
+            );
             assert_eq!((audit.wrong_sums, audit.wrong_bytes), (0, 0), "{case}");
         }
     }
@@ -62,7 +82,11 @@ fn sums_are_exact_and_values_near_those_in_f32_at_odd_shapes() {
 #[test]
 fn the_largest_bytes_and_weights_do_not_saturate() {
     let (depth, ones, zeros) = (4096, [1.0; 2], [0.0; 2]);
-    let weights = Weights::new(&[vec![1.0; depth], vec![-1.0; depth]].concat(), 1, &vec![1.0; depth]);
+    let weights = Weights::new(
+        &[vec![1.0; depth], vec![-1.0; depth]].concat(),
+        1,
+        &vec![1.0; depth],
+    );
     let input = quantizer([0.0, 1.0], depth).apply(&vec![1.0; depth], [1, 1, 1, depth]);
     let mut layer = Layer::new(&weights, 1, input.scale, [&ones, &zeros]);
     for instructions in Instructions::available() {
@@ -75,7 +99,8 @@ fn the_largest_bytes_and_weights_do_not_saturate() {
 #[test]
 fn an_audit_finds_other_weights_and_one_wrong_byte() {
     let random = &mut Xoshiro256PlusPlus::seed_from_u64(0);
-    let [weights, others] = [(); 2].map(|()| Weights::new(&uniform(random, 16 * 24), 1, &[1.0; 24]));
+    let [weights, others] =
+        [(); 2].map(|()| Weights::new(&uniform(random, 16 * 24), 1, &[1.0; 24]));
     let input = quantizer([-1.0, 1.0], 24).apply(&uniform(random, 5 * 24), [5, 1, 1, 24]);
     let (affine, ends) = ([&[1.0; 16][..], &[0.0; 16]], quantizer([-8.0, 8.0], 16));
     let layer = Layer::new(&weights, 1, input.scale, affine);

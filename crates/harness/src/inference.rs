@@ -17,7 +17,10 @@ use burnmark_core::{
     timing::Work,
 };
 use burnmark_ops::{Precision, parameters};
-use clap::{CommandFactory, builder::PossibleValue};
+use clap::{
+    CommandFactory,
+    builder::{PossibleValue, PossibleValuesParser, TypedValueParser},
+};
 use rand::RngExt;
 use serde::Serialize;
 use std::process::ExitCode;
@@ -30,11 +33,10 @@ const CHECKED_ROWS: usize = 4;
 #[non_exhaustive]
 pub struct InferenceFlags {
     /// What is timed
-    #[arg(long, default_value = "infer", value_parser = [
+    #[arg(long, default_value = "infer", value_parser = PossibleValuesParser::new([
         PossibleValue::new("infer").help("Time forward passes"),
         PossibleValue::new(serving::MODE).help(serving::HELP),
-    ])]
-    #[serde(skip)]
+    ]).map(|name| name.to_lowercase()))]
     mode: String,
     /// Examples in one forward pass; with --mode serve, the most
     #[arg(long, value_name = "N", default_value = "1", value_parser = values::count)]
@@ -52,7 +54,6 @@ impl Run<'_> {
         batch_size: usize,
         mut prepare: impl FnMut(usize) -> Result<(Work, Pass<'a>)>,
     ) -> Result<Vec<Vec<f32>>> {
-        self.set_mode("infer");
         if self.serving().is_none() {
             let ((work, mut pass), unit) = (prepare(batch_size)?, self.unit.clone());
             return self.measure("infer", &unit, work, |_| pass());

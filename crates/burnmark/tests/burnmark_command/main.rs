@@ -7,6 +7,7 @@ mod devices;
 mod fetch;
 mod gate;
 mod precompile;
+mod questions;
 mod ranks;
 mod records;
 mod report;

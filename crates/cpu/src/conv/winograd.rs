@@ -19,7 +19,7 @@ use std::ops::Range;
 
 const TILE: usize = 4;
 /// With fewer tiles, transforming the filters costs what the products save.
-const FEWEST_TILES: usize = 48;
+const FEWEST_TILES: usize = 32;
 /// The same for reading them from memory, where they were transformed beforehand.
 const FEWEST_TILES_IN_INFERENCE: usize = 12;
 

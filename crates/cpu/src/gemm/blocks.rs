@@ -136,7 +136,7 @@ impl Kernel for Region<'_> {
         };
         let is_packed = matches!(right.storage, Storage::Packed(_));
         // Panels that are ready need no large block to repay packing, and leave room for the next.
-        let block_values = caches::block_bytes() / size_of::<f32>() / if is_packed { 2 } else { 1 };
+        let block_values = caches::block_bytes() / size_of::<f32>() / if is_packed { 4 } else { 1 };
         let most_columns = (block_values / left.columns.clamp(64, BLOCK_DEPTH)).max(width);
         let [left_pairs, right_pairs] = &mut buffers.pairs;
         for rows in blocks(&self.rows, ROWS, most_rows) {
@@ -230,6 +230,17 @@ impl<const STEP: u8> Kernel for Tiles<'_, STEP> {
             true => Some(job.output.at(0).cast_const()),
             false => (product.ending).and_then(|it| Some(it.residual?.as_ptr())),
         };
+        let (count, panel_step) = (
+            columns.len().div_ceil(width),
+            pack::panel_step(steps, width),
+        );
+        // Packed weights come from memory, so the first tiles ask for the next block between them.
+        // The rest ask for their own panel, which costs nothing.
+        let later = |strip: usize, panel: usize| {
+            let ahead = count * panel_step + (strip * count + panel) * steps / 4 * pack::LINE;
+            let is_next = ahead < panels.len().min(2 * count * panel_step);
+            (panels.as_ptr()).wrapping_add(if is_next { ahead } else { panel * panel_step })
+        };
         for (strip, row) in rows.clone().step_by(ROWS).enumerate() {
             let height = ROWS.min(rows.end - row);
             let left = strips.values[strip * strips.strip_step..].as_ptr();
@@ -241,15 +252,14 @@ impl<const STEP: u8> Kernel for Tiles<'_, STEP> {
                     left,
                     row_step: strips.row_step,
                     depth_step: strips.depth_step,
-                    right: panels
-                        .as_ptr()
-                        .wrapping_add(panel * pack::panel_step(steps, width)),
+                    right: panels.as_ptr().wrapping_add(panel * panel_step),
                     output: job.output.at(row * job.stride + column),
                     stride: job.stride,
                     scale: product.scale,
                     bias: bias.map(|bias| bias[column..].as_ptr()),
                     addend: addend.map(|it| it.wrapping_add(row * job.stride + column)),
                     range,
+                    later: later(strip, panel),
                     upcoming: [0, 1].map(|i| {
                         left.wrapping_add(
                             strips.strip_step + (2 * panel + i) % ROWS * (strips.strip_step / ROWS),

@@ -37,6 +37,8 @@ pub(super) struct Tile<const STEP: u8> {
     pub range: Option<[f32; 2]>,
     /// Two rows of the left factor that are needed soon.
     pub upcoming: [*const f32; 2],
+    /// Packed weights that are needed later. A tile asks for a line in every four steps.
+    pub later: *const f32,
 }
 
 impl<const STEP: u8> Tile<STEP> {
@@ -86,11 +88,13 @@ impl<const STEP: u8> Tile<STEP> {
         // Hidden from the compiler, which would reach each row by adding to the one before.
         let rows = black_box(from_fn(|i| self.left.wrapping_add(i * self.row_step)));
         let mut at = (0, self.right);
-        let mut upcoming = self.upcoming;
+        let (mut upcoming, mut later) = (self.upcoming, self.later);
         for _ in 0..self.depth / UNROLL {
             // The two take turns, so that each is asked for every half cache line.
             prefetch(upcoming[0]);
             upcoming = [upcoming[1], upcoming[0].wrapping_add(2 * UNROLL)];
+            prefetch(later);
+            later = later.wrapping_add(LINE);
             for _ in 0..UNROLL {
                 // SAFETY: the two loops take `depth` steps in all.
                 unsafe { self.step(&mut sums, rows, &mut at) };

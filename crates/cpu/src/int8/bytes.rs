@@ -1,7 +1,7 @@
 //! Activations as bytes.
 
-use super::weights::STEP;
-use crate::{conv::Windows, pieces::filled, simd::vectorized};
+use super::{narrow::Narrow, weights::STEP};
+use crate::{conv::Windows, pieces::filled, simd};
 use rayon::prelude::*;
 
 /// A byte stands for `step * (byte - zero)`.
@@ -52,39 +52,35 @@ impl Quantizer {
         assert!(shape[3] == channels && values.len() == shape.iter().product());
         // So that a pixel of three channels still fills the vectors.
         let inverses = self.inverses.repeat(1024usize.div_ceil(channels));
-        let (mut bytes, piece) = (Bytes::blank(shape, self.scale), 16 * inverses.len());
-        let pieces = (bytes.values.par_chunks_mut(piece)).zip(values.par_chunks(piece));
-        pieces.for_each(|(bytes, values)| {
-            vectorized(
-                #[inline(always)]
-                || {
-                    let rows = values.chunks(inverses.len());
-                    for (bytes, values) in bytes.chunks_mut(inverses.len()).zip(rows) {
-                        narrow(values, &inverses, self.scale.zero, bytes);
-                    }
-                },
-            );
-        });
-        bytes
+        let (offsets, piece) = (
+            vec![f32::from(self.scale.zero); inverses.len()],
+            16 * inverses.len(),
+        );
+        let mut bytes = Vec::with_capacity(values.len() + STEP);
+        let pieces = bytes.spare_capacity_mut()[..values.len()].par_chunks_mut(piece);
+        pieces
+            .zip(values.par_chunks(piece))
+            .for_each(|(bytes, values)| {
+                let rows = values.chunks(inverses.len());
+                for (output, source) in bytes.chunks_mut(inverses.len()).zip(rows) {
+                    simd::dispatch(Narrow {
+                        source,
+                        factors: &inverses,
+                        offsets: &offsets,
+                        residual: None,
+                        output,
+                    });
+                }
+            });
+        // SAFETY: the pieces cover every value, and `Narrow` has written each.
+        unsafe { bytes.set_len(values.len()) };
+        bytes.extend([0; STEP]);
+        Bytes {
+            values: bytes,
+            shape,
+            scale: self.scale,
+        }
     }
-}
-
-/// Rounds to the nearest byte, and ties to the even one.
-#[inline(always)]
-pub(super) fn narrow(values: &[f32], inverses: &[f32], zero: u8, bytes: &mut [u8]) {
-    for ((byte, value), inverse) in bytes.iter_mut().zip(values).zip(inverses) {
-        *byte = nearest_byte(value * inverse + f32::from(zero));
-    }
-}
-
-#[inline(always)]
-pub(super) fn nearest_byte(steps: f32) -> u8 {
-    /// Adding this leaves a whole number in the lowest bits.
-    const ROUNDER: f32 = (1 << 23) as f32;
-    // In the forms that are one instruction each.
-    let steps = if steps > 0.0 { steps } else { 0.0 };
-    let steps = if steps < 255.0 { steps } else { 255.0 };
-    (steps + ROUNDER).to_bits() as u8
 }
 
 /// Channels-last maps. A dense layer's rows are images of one pixel.

@@ -187,7 +187,7 @@ impl Dots for Portable {
 
 #[cfg(target_arch = "x86_64")]
 mod x86 {
-    use super::{Dots, Strip};
+    use super::{Dots, Line, PANEL, Strip};
     use std::arch::x86_64::*;
 
     /// Defines a vector type and the function that runs a strip on it, in tiles of `$tile` vectors.
@@ -225,6 +225,21 @@ mod x86 {
         };
     }
 
+    /// Adds neighbours. Its ones stay in memory: the compiler would give them a sum's register.
+    #[inline]
+    #[target_feature(enable = "avx2")]
+    fn widened(mut halves: __m256i) -> __m256i {
+        static ONES: Line = Line([[1, 0, 1, 0]; PANEL]);
+        // SAFETY: it reads that array, and touches only this register.
+        unsafe {
+            std::arch::asm!(
+                "vpmaddwd {0}, {0}, [{1}]", inout(ymm_reg) halves, in(reg) &ONES,
+                options(pure, readonly, nostack, preserves_flags),
+            );
+        }
+        halves
+    }
+
     // The weights were rounded so that these 16-bit sums cannot overflow.
     set!(
         avx2,
@@ -235,7 +250,7 @@ mod x86 {
         |sums, x, w| {
             let first = _mm256_maddubs_epi16(x[0], w[0]);
             let both = _mm256_add_epi16(first, _mm256_maddubs_epi16(x[1], w[1]));
-            _mm256_add_epi32(sums, _mm256_madd_epi16(both, _mm256_set1_epi16(1)))
+            _mm256_add_epi32(sums, widened(both))
         }
     );
     set!(

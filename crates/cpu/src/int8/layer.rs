@@ -4,11 +4,16 @@
 
 use super::{
     Bytes, Instructions, Quantizer, Scale, Weights,
-    bytes::{narrow, nearest_byte},
     dots::{Line, PANEL, ROWS, Strip, WIDEST_TILE},
+    narrow::Narrow,
     weights::STEP,
 };
-use crate::{caches, conv::Windows, gelu::gelu, simd::vectorized};
+use crate::{
+    caches,
+    conv::Windows,
+    gelu::gelu,
+    simd::{self, vectorized},
+};
 use rayon::prelude::*;
 use std::{array::from_fn, borrow::Cow, mem::MaybeUninit};
 
@@ -101,36 +106,48 @@ impl Layer {
         ];
         assert_eq!(quantizer.inverses.len(), self.filters);
         assert!(!matches!(ending, Ending::Plus(residual) if residual.shape != shape));
-        let (scale, zero) = (quantizer.scale, f32::from(quantizer.scale.zero));
+        let (scale, inverses) = (quantizer.scale, &quantizer.inverses);
+        let (residual, other) = match ending {
+            Ending::Plus(residual) => (Some(&residual.values), residual.scale),
+            _ => (None, Scale { step: 0.0, zero: 0 }),
+        };
+        let in_steps = |value: &dyn Fn(usize) -> f32, zero: u8| {
+            Vec::from_iter((0..self.filters).map(|at| value(at) * inverses[at] + f32::from(zero)))
+        };
+        let factors = in_steps(&|at| self.multipliers[at], 0);
+        let offsets = in_steps(&|at| self.offsets[at] + other.value(0), scale.zero);
+        let (residual_factors, zeros) =
+            (in_steps(&|_| other.step, 0), in_steps(&|_| 0.0, scale.zero));
         let mut values = self.output(
             input,
             STEP,
             #[inline(always)]
-            |row, column, sums, scratch, output: &mut [MaybeUninit<u8>]| {
-                let inverses = &quantizer.inverses[column..];
-                let terms = self.values(column, sums).zip(inverses);
-                match ending {
-                    Ending::Plain => {
-                        for (target, (value, inverse)) in output.iter_mut().zip(terms) {
-                            target.write(nearest_byte(value * inverse + zero));
-                        }
-                    }
-                    Ending::Plus(residual) => {
-                        let (others, own) =
-                            (&residual.values[row * self.filters..], residual.scale);
-                        let terms = terms.zip(&others[column..]);
-                        for (target, ((value, inverse), &other)) in output.iter_mut().zip(terms) {
-                            target.write(nearest_byte((value + own.value(other)) * inverse + zero));
-                        }
-                    }
-                    Ending::Gelu => {
-                        let values = &mut scratch[..sums.len()];
-                        (values.iter_mut().zip(terms)).for_each(|(to, (value, _))| *to = value);
-                        gelu(values, None);
-                        let output = output.write_copy_of_slice(&[0; MOST_COLUMNS][..sums.len()]);
-                        narrow(values, inverses, scale.zero, output);
-                    }
+            |row, column, sums, scratch, output| {
+                if let Ending::Gelu = ending {
+                    let values = &mut scratch[..sums.len()];
+                    (values.iter_mut().zip(self.values(column, sums)))
+                        .for_each(|(to, value)| *to = value);
+                    gelu(values, None);
+                    return simd::dispatch(Narrow {
+                        source: values,
+                        factors: &inverses[column..],
+                        offsets: &zeros,
+                        residual: None,
+                        output,
+                    });
                 }
+                simd::dispatch(Narrow {
+                    source: sums,
+                    factors: &factors[column..],
+                    offsets: &offsets[column..],
+                    residual: residual.map(|it| {
+                        (
+                            &it[row * self.filters + column..],
+                            &residual_factors[column..],
+                        )
+                    }),
+                    output,
+                });
             },
         );
         values.extend([0; STEP]);

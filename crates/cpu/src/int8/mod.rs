@@ -7,6 +7,7 @@ mod audit;
 mod bytes;
 mod dots;
 mod layer;
+mod narrow;
 mod ranges;
 mod weights;
 

@@ -170,6 +170,29 @@ pub trait Lanes:
         self.emulated_pair_products(factor, addend)
     }
 
+    /// The first `LANES` whole numbers of a slice, which must have that many.
+    #[doc(hidden)]
+    #[inline(always)]
+    fn of_integers<T: Copy + Into<i32>>(source: &[T]) -> Self {
+        let mut lanes = [0.0; MAX_LANES];
+        for (lane, &integer) in lanes.iter_mut().zip(&source[..Self::LANES]) {
+            *lane = integer.into() as f32;
+        }
+        Self::load(&lanes)
+    }
+
+    /// The nearest byte to each lane of four vectors, followed by zeros. Ties go to the even one.
+    #[doc(hidden)]
+    #[inline(always)]
+    fn nearest_bytes(vectors: [Self; 4]) -> [u8; 4 * MAX_LANES] {
+        let mut bytes = [0; 4 * MAX_LANES];
+        for (bytes, vector) in bytes.chunks_exact_mut(Self::LANES).zip(vectors) {
+            (bytes.iter_mut().zip(vector.to_array()))
+                .for_each(|(byte, lane)| *byte = nearest_byte(lane));
+        }
+        bytes
+    }
+
     /// Four values, over and over.
     #[inline(always)]
     fn repeat(values: &[f32; 4]) -> Self {
@@ -261,6 +284,16 @@ pub trait Lanes:
         self.store(&mut lanes);
         lanes
     }
+}
+
+#[inline(always)]
+pub(crate) fn nearest_byte(value: f32) -> u8 {
+    /// Adding this leaves a whole number in the lowest bits.
+    const ROUNDER: f32 = (1 << 23) as f32;
+    // In the forms that are one instruction each.
+    let value = if value > 0.0 { value } else { 0.0 };
+    let value = if value < 255.0 { value } else { 255.0 };
+    (value + ROUNDER).to_bits() as u8
 }
 
 /// Asks for a cache line ahead of its use. Any address will do: none is ever read.

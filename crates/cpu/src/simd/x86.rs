@@ -1,6 +1,6 @@
 //! AVX2 and AVX-512.
 
-use super::{Kernel, Lanes, arithmetic};
+use super::{Kernel, Lanes, MAX_LANES, arithmetic};
 use std::arch::x86_64::*;
 
 pub(super) fn has_avx2() -> bool {
@@ -82,6 +82,28 @@ impl Lanes for Avx2 {
     fn any_less(self, bound: Self) -> bool {
         // SAFETY: this type is used only where its instructions exist.
         unsafe { _mm256_movemask_ps(_mm256_cmp_ps::<_CMP_LT_OQ>(self.0, bound.0)) != 0 }
+    }
+
+    #[inline(always)]
+    fn nearest_bytes([a, b, c, d]: [Self; 4]) -> [u8; 4 * MAX_LANES] {
+        let mut bytes = [0; 4 * MAX_LANES];
+        // SAFETY: this type is used only where its instructions exist, and 32 bytes are written.
+        unsafe {
+            // Packing saturates, but converting does not.
+            let most = _mm256_set1_ps(255.0);
+            let (a, b) = (_mm256_min_ps(most, a.0), _mm256_min_ps(most, b.0));
+            let (c, d) = (_mm256_min_ps(most, c.0), _mm256_min_ps(most, d.0));
+            let by_halves = _mm256_packus_epi16(
+                _mm256_packs_epi32(_mm256_cvtps_epi32(a), _mm256_cvtps_epi32(b)),
+                _mm256_packs_epi32(_mm256_cvtps_epi32(c), _mm256_cvtps_epi32(d)),
+            );
+            let order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
+            _mm256_storeu_si256(
+                bytes.as_mut_ptr().cast(),
+                _mm256_permutevar8x32_epi32(by_halves, order),
+            );
+        }
+        bytes
     }
 
     #[inline(always)]

@@ -2,7 +2,7 @@
 
 use super::instruments;
 use crate::{
-    command_line::{CommonFlags, serving},
+    command_line::CommonFlags,
     devices::{Backend, KernelCache, Opened},
     ranks::Ranks,
     recorder::Recorder,
@@ -171,14 +171,6 @@ impl<'a> Run<'a> {
         let result = work(self);
         self.ops = own;
         result
-    }
-
-    /// Records the mode, which `serve` takes the place of.
-    pub(crate) fn set_mode(&mut self, mode: impl Serialize) {
-        match self.flags.serving {
-            Some(_) => self.set_setting("mode", serving::MODE),
-            None => self.set_setting("mode", mode),
-        }
     }
 
     /// The record so far.

@@ -34,7 +34,12 @@ impl Training {
             flags.checkpoint_dir = flags
                 .checkpoint_dir
                 .map(|it| it.join(format!("fold-{number}")));
-            let outcome = Self { flags, int8: None, ..*self }.fit(parts, run)?;
+            let outcome = Self {
+                flags,
+                int8: None,
+                ..*self
+            }
+            .fit(parts, run)?;
             let test = test_of(&outcome, &metric, number)?;
             run.tell(&format!(
                 "{}: {}",

@@ -11,7 +11,7 @@ use super::{
     saved::SavedWeights,
     traits::AnyObjective,
 };
-use crate::run::Run;
+use crate::{command_line::serving, run::Run};
 use burn::{module::Module, tensor::Device};
 use burnmark_core::{Error, Result, events::Event, record::Warning, timing::Clock, units};
 use std::{path::Path, time::Duration};
@@ -55,7 +55,10 @@ impl Training {
             began: run.recorder.clock.now(),
             int8: None,
         };
-        run.set_mode(mode);
+        match run.serving() {
+            Some(_) => run.set_setting("mode", serving::MODE),
+            None => run.set_setting("mode", mode),
+        }
         run.set_setting("batch_size", batch_size);
         run.set_setting("global_batch_size", training.global_batch_size);
         if mode.trains() && flags.accumulate > QUIET_PASSES {

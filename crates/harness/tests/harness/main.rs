@@ -3,4 +3,5 @@
 mod arms;
 mod examples;
 mod parts;
+mod serving;
 mod wrong_kernels;

@@ -62,7 +62,9 @@ pub(crate) static MAX_POOL: Contest = Contest {
     },
     call: |ops, case, inputs| {
         let (maps, [kernel, stride]) = (inputs.lowered(maps_shape(case)), own_sizes(case));
-        ops.max_pool(Maps::of(maps), kernel, stride).into_tensor().into_dispatch()
+        ops.max_pool(Maps::of(maps), kernel, stride)
+            .into_tensor()
+            .into_dispatch()
     },
 };
 

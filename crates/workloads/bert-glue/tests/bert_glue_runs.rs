@@ -315,3 +315,19 @@ fn a_profile_has_each_operator_of_stock_in_both_passes() {
     assert_eq!(rows.last().unwrap().name, "other");
     assert!(run.stdout().contains("the slowest is"));
 }
+
+#[test]
+fn int8_loses_at_most_nine_of_sst_2s_sentences() {
+    let Some(data) = real_data("glue/SST-2") else {
+        return;
+    };
+    let model = "distilbert/distilbert-base-uncased-finetuned-sst-2-english";
+    let flags =
+        format!("--model {model} --task sst-2 --data . --mode eval --precision int8 --calibrate 4");
+    let record = run_in(&data, &flags).checked();
+    let baseline = record.baseline.unwrap();
+    let right = [&baseline.evaluations, &record.evaluations]
+        .map(|it| (872.0 * metric(&it[0], "accuracy")).round());
+    assert!(right[0] == 794.0 && right[0] - right[1] <= 9.0, "{right:?}");
+    assert!(record.model.unwrap().bytes < baseline.model_bytes * 6 / 10);
+}

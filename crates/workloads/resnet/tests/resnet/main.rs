@@ -1,5 +1,6 @@
 //! `resnet` as its users run it, and against PyTorch.
 
+mod int8;
 mod parity;
 mod refusals;
 mod runs;
