@@ -30,6 +30,8 @@ Array = npt.NDArray[Any]
 PRECISIONS = ("f32", "f16", "bf16", "int8")
 # Outputs are logits, so anything much smaller than this is as good as 0.
 OUTPUT_FLOOR = 1e-3
+# Rounding to bytes moves a logit by about 0.01, however small it is, and random weights give small ones.
+INT8_OUTPUT_FLOOR = 0.1
 # As in the binaries.
 GPU_WARMUP_STEPS = 6
 # Under Open MPI's mpirun, rank 0 alone prints and writes.

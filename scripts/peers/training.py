@@ -8,7 +8,7 @@ import parity
 import profiling
 import runtimes
 from failures import require_known
-from harness import OUTPUT_FLOOR, Run, relative_error
+from harness import INT8_OUTPUT_FLOOR, OUTPUT_FLOOR, Run, relative_error
 from replay import Batch, Replay, Twin
 from timing import Steps, measure
 from torch_device import join_ranks
@@ -50,7 +50,8 @@ def benchmark(twin: Twin, run: Run) -> None:
 
     def error() -> float:
         outputs = replay.first_outputs(replay.fresh_pass(dropout=False) if trains else replay.whole)
-        return relative_error(outputs[run.details["reference_rows"]], run.arrays("reference")["outputs"], OUTPUT_FLOOR)
+        floor = INT8_OUTPUT_FLOOR if run.settings["precision"] == "int8" else OUTPUT_FLOOR
+        return relative_error(outputs[run.details["reference_rows"]], run.arrays("reference")["outputs"], floor)
 
     run.check("outputs against cpu stock f32", error, run.tolerances["output"])
 

@@ -6,22 +6,21 @@ use serde_json::json;
 #[test]
 fn a_program_at_a_path_runs_from_a_suite_or_with_no_suite_at_all() {
     let sandbox = Sandbox::new();
-    std::fs::create_dir(sandbox.path("mine")).unwrap();
-    std::fs::copy(sandbox.path("bin/ncf"), sandbox.path("mine/own")).unwrap();
+    sandbox.stand_in("mine/own");
     sandbox
         .run("[[benchmark]]\nworkload = \"mine/own\"\nrepeats = 1", "")
         .expect(0, &["own"]);
-    for (workload, out) in [("mine/own", "a"), ("ncf", "b")] {
+    for (workload, out) in [("mine/own", "a"), ("alpha", "b")] {
         let arguments =
             format!("run {workload} --set batch-size=[1,2] --set repeats=1 --out {out}");
         sandbox
             .burnmark(&arguments)
             .expect(0, &["batch 1", "batch 2"]);
     }
-    let namesakes = "[[benchmark]]\nworkload = [\"ncf\", \"mine/ncf\"]";
+    let namesakes = "[[benchmark]]\nworkload = [\"alpha\", \"mine/alpha\"]";
     sandbox
         .run(namesakes, "--dry-run")
-        .expect(2, &["two programs are called `ncf`"]);
+        .expect(2, &["two programs are called `alpha`"]);
 }
 
 #[test]
