@@ -56,6 +56,7 @@ class TwinTest(unittest.TestCase):
             "tolerances": {
                 "f32": {"output": 1e-4, "gradient": 5e-3, "gradient_floor": 1e-3},
                 "bf16": {"output": 5e-2, "gradient": 2.5e-1, "gradient_floor": 5e-2},
+                "int8": {"output": 0.5},
             },
             "details": details,
         }

@@ -32,8 +32,15 @@ class Runtimes(_support.TwinTest):
         save_file({"outputs": outputs * np.float32(1.01)}, export / "reference.safetensors")
         self.assert_refused(self.twin("ncf", export, "--implementation", "onnxruntime"), 1, "wrong result")
 
-    def test_training_and_half_precision_are_unavailable(self):
+    def test_int8_is_near_the_answer_and_is_not_f32(self):
+        export = self.ncf_export(mode="infer", precision="int8")
+        self.assertTrue(1e-4 < self.passing("ncf", export, "--implementation", "openvino").record["check"]["error"] < 0.1)
+        outputs = load_file(export / "reference.safetensors")["outputs"]
+        save_file({"outputs": outputs[::-1].copy()}, export / "reference.safetensors")
+        self.assert_refused(self.twin("ncf", export, "--implementation", "openvino"), 1, "wrong result")
+
+    def test_training_and_f16_are_unavailable(self):
         for name, export in zip(
-            RUNTIMES, (self.ncf_export(), self.ncf_export(mode="infer", precision="bf16")), strict=True
+            RUNTIMES, (self.ncf_export(), self.ncf_export(mode="infer", precision="f16")), strict=True
         ):
             self.assert_refused(self.twin("ncf", export, "--implementation", name), 3, "only --mode infer, in f32")
