@@ -102,6 +102,29 @@ fn a_product_in_bf16_is_that_of_its_rounded_factors() {
 }
 
 #[test]
+fn a_convolution_by_tiles_stays_in_f32_among_products_in_bf16() {
+    let random = &mut Xoshiro256PlusPlus::seed_from_u64(0);
+    let convolution = Convolution {
+        windows: Windows::new([2, 16, 16, 16], 3, 1),
+        filters: 16,
+    };
+    let [maps, weight, gradient] = [512 * 16, 16 * 16 * 9, 512 * 16].map(|it| uniform(random, it));
+    let results = || {
+        let folded = Folded::new(&convolution, &weight, [&[1.0; 16], &[0.0; 16]]);
+        [
+            convolution.forward(&maps, &weight, None),
+            convolution.weight_gradient(&gradient, &maps),
+            folded.forward(&convolution, &maps, None, [0.0, 6.0]),
+        ]
+    };
+    at_each_level(|level| {
+        let in_f32 = results();
+        bf16::use_in_this_pool();
+        assert!(results() == in_f32, "{level:?}");
+    });
+}
+
+#[test]
 fn a_folded_convolution_is_its_definition_in_each_form() {
     // The side, channels, filters, kernel and stride; no filters means depthwise.
     let cases = [

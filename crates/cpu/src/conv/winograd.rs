@@ -2,6 +2,9 @@
 //!
 //! The output is cut into 4x4 tiles. In the bases of [`super::transforms`], a tile and a filter
 //! have 36 coefficients each, and the convolution is one matrix product for each coefficient.
+//!
+//! It stays in `f32` in a bf16 run: bf16 has too few bits for the changes of basis, and at most
+//! halves the time of a direct convolution.
 
 use super::{
     Convolution, Windows,
@@ -10,7 +13,7 @@ use super::{
     transforms::{Back, Basis, Filter, Input, Output, transform},
 };
 use crate::{
-    gemm::{Ending, Epilogue, Matrix, Packed, Product, Shared, bf16, transpose},
+    gemm::{Ending, Epilogue, Matrix, Packed, Product, Shared, transpose},
     pieces::filled,
     simd::{MAX_LANES, vectorized},
 };
@@ -46,9 +49,7 @@ impl Winograd {
             down: windows.height.div_ceil(TILE),
             across: windows.width.div_ceil(TILE),
         };
-        // bf16 has too few bits for the changes of basis.
         let possible = (windows.kernel, windows.stride) == (3, 1)
-            && !bf16::is_on()
             && windows.channels.is_multiple_of(MAX_LANES)
             && filters.is_multiple_of(MAX_LANES);
         let tiles = winograd.tiles();
@@ -64,7 +65,7 @@ impl Winograd {
 
     pub fn packed(&self, weight: &[f32]) -> Vec<Packed> {
         let filters = self.spread_filters(weight, false);
-        Vec::from_iter((0..COEFFICIENTS).map(|index| Packed::new(filters.matrix(index).t())))
+        Vec::from_iter((0..COEFFICIENTS).map(|index| Packed::unrounded(filters.matrix(index).t())))
     }
 
     pub fn infer(
@@ -111,9 +112,10 @@ impl Winograd {
             let gradients = self.spread::<Back<Output>, 4>(gradient, filters, tiles.clone());
             sums.each_mut().for_each(|(index, sums)| {
                 let product = Product::new(gradients.matrix(index).t(), inputs.matrix(index));
+                let product = product.serial().unrounded();
                 match tiles.start == share.start {
-                    true => product.serial().write(sums, channels),
-                    false => product.serial().add_to(sums, channels),
+                    true => product.write(sums, channels),
+                    false => product.add_to(sums, channels),
                 }
             });
         }
@@ -149,7 +151,8 @@ impl Winograd {
             let inputs = self.spread::<Input, 6>(maps, from, tiles.clone());
             let mut products = Planes::stale(tiles.len(), to);
             products.each_mut().for_each(|(index, product)| {
-                (Product::new(inputs.matrix(index), filters(index)).serial()).write(product, to);
+                let factors = Product::new(inputs.matrix(index), filters(index));
+                factors.serial().unrounded().write(product, to);
             });
             // SAFETY: the output has room for every pixel, and batches share no tile.
             unsafe { self.collect(&products, tiles, target, epilogue) };

@@ -52,6 +52,7 @@ pub struct Product<'a> {
     epilogue: Option<&'a Epilogue<'a>>,
     ending: Option<Ending<'a>>,
     serial: bool,
+    may_round: bool,
 }
 
 impl<'a> Product<'a> {
@@ -65,6 +66,7 @@ impl<'a> Product<'a> {
             epilogue: None,
             ending: None,
             serial: false,
+            may_round: true,
         }
     }
 
@@ -102,6 +104,14 @@ impl<'a> Product<'a> {
     pub fn serial(self) -> Self {
         Self {
             serial: true,
+            ..self
+        }
+    }
+
+    /// Stays in `f32` where other products round their factors to bf16.
+    pub(crate) fn unrounded(self) -> Self {
+        Self {
+            may_round: false,
             ..self
         }
     }
@@ -183,7 +193,7 @@ impl<'a> Product<'a> {
             accumulate,
             is_bf16: match self.right.storage {
                 Storage::Packed(packed) => packed.is_bf16,
-                _ => bf16::is_on(),
+                _ => self.may_round && bf16::is_on(),
             },
         }
         .run();

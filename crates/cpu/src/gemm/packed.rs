@@ -31,7 +31,16 @@ struct Panels {
 
 impl Packed {
     pub fn new(matrix: Matrix) -> Self {
-        let (depths, is_bf16) = (Vec::from_iter(depth_blocks(matrix.rows)), bf16::is_on());
+        Self::laid_out(matrix, bf16::is_on())
+    }
+
+    /// Stays in `f32` where other factors are rounded to bf16.
+    pub(crate) fn unrounded(matrix: Matrix) -> Self {
+        Self::laid_out(matrix, false)
+    }
+
+    fn laid_out(matrix: Matrix, is_bf16: bool) -> Self {
+        let depths = Vec::from_iter(depth_blocks(matrix.rows));
         let pack = |depth| {
             simd::dispatch(Packing {
                 matrix,
