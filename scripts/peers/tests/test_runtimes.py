@@ -34,7 +34,9 @@ class Runtimes(_support.TwinTest):
 
     def test_int8_is_near_the_answer_and_is_not_f32(self):
         export = self.ncf_export(mode="infer", precision="int8")
-        self.assertTrue(1e-4 < self.passing("ncf", export, "--implementation", "openvino").record["check"]["error"] < 0.1)
+        self.assertTrue(
+            1e-4 < self.passing("ncf", export, "--implementation", "openvino").record["check"]["error"] < 0.1
+        )
         outputs = load_file(export / "reference.safetensors")["outputs"]
         save_file({"outputs": outputs[::-1].copy()}, export / "reference.safetensors")
         self.assert_refused(self.twin("ncf", export, "--implementation", "openvino"), 1, "wrong result")

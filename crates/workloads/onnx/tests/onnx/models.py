@@ -22,7 +22,9 @@ def export(name, model, inputs, **options):
         elif tensor.is_floating_point() and not tensor.any():
             tensor.normal_(std=0.02)
     axes = {key: {0: "batch", 1: "length"} if it.ndim == 2 else {0: "batch"} for key, it in inputs.items()}
-    options = options | {"dynamic_axes": axes} if "opset_version" in options else {"dynamic_shapes": list(axes.values())}
+    options = (
+        options | {"dynamic_axes": axes} if "opset_version" in options else {"dynamic_shapes": list(axes.values())}
+    )
     with warnings.catch_warnings(action="ignore"):
         arguments = (model.eval(), tuple(inputs.values()), FOLDER / f"{name}.onnx")
         torch.onnx.export(*arguments, input_names=list(inputs), verbose=False, **options)
@@ -46,12 +48,20 @@ def exports(is_small):
     tokens = {"ids": torch.ones(2, 12).long(), "mask": torch.ones(2, 12).long()}
     old = {"dynamo": False, "opset_version": 13}
     if is_small:
-        sizes = {"vocab_size": 50, "hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 48}
+        sizes = {
+            "vocab_size": 50,
+            "hidden_size": 32,
+            "num_hidden_layers": 2,
+            "num_attention_heads": 2,
+            "intermediate_size": 48,
+        }
         bert = Encoder(transformers.BertModel(transformers.BertConfig(**sizes, initializer_range=0.2)))
         export("bert", bert, tokens)
         export("bert-14", bert, tokens, **old | {"opset_version": 14})
         export("vit", models.VisionTransformer(32, 8, 2, 2, 32, 48, num_classes=10), images)
-        export("resnet-13", models.ResNet(models.resnet.BasicBlock, [1] * 4, 10), images, **old, do_constant_folding=False)
+        export(
+            "resnet-13", models.ResNet(models.resnet.BasicBlock, [1] * 4, 10), images, **old, do_constant_folding=False
+        )
         export("mobilenet-13", models.MobileNetV2(10, 0.5, [[1, 16, 1, 1], [3, 24, 2, 2]]), images, **old)
         return
     export("resnet-50", models.resnet50(), images)
@@ -96,7 +106,10 @@ def faulty():
     save("bomb", [node("ConstantOfShape", ["shape"], ["w"]), *add], [ints("shape", 2**28, 4)])
     save("vast", [node("Expand", ["x", "shape"], ["y"])], [ints("shape", 2**20, 2**20, 4)])
     save("index", [node("Gather", ["x", "at"], ["y"], axis=1)], [ints("at", 0, 9)])
-    save("unknown", [node("LSTM", ["x"], ["a"]), node("TopK", ["a"], ["b"]), node("Gelu", ["b"], ["y"], domain="com.microsoft")])
+    save(
+        "unknown",
+        [node("LSTM", ["x"], ["a"]), node("TopK", ["a"], ["b"]), node("Gelu", ["b"], ["y"], domain="com.microsoft")],
+    )
     save("ancient", [node("Relu", ["x"], ["y"])], opset=7)
     whole = (FOLDER / "models/mismatch.onnx").read_bytes()
     (FOLDER / "models/cut.onnx").write_bytes(whole[: len(whole) // 2])

@@ -17,10 +17,17 @@ from safetensors.numpy import load_file, save_file
 
 BINARY, MANUAL, FLAGS = sys.argv[1], Path(sys.argv[2]), sys.argv[3:]
 OPERATORS = set(re.findall(r"`(\w+)`", MANUAL.read_text().split("## Operators")[1].split("\n\n")[1]))
-TYPES = {onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE, onnx.TensorProto.INT32, onnx.TensorProto.INT64, onnx.TensorProto.BOOL}
+TYPES = {
+    onnx.TensorProto.FLOAT,
+    onnx.TensorProto.DOUBLE,
+    onnx.TensorProto.INT32,
+    onnx.TensorProto.INT64,
+    onnx.TensorProto.BOOL,
+}
 # The first input that decides a shape. The cases feed these at run time, and an exporter makes them constants.
 FIRST_CONSTANT = dict.fromkeys(("ConstantOfShape", "Range"), 0) | dict.fromkeys(
-    "CumSum Dropout Expand Pad ReduceL2 ReduceMax ReduceMean ReduceMin ReduceSum Reshape Slice Split Squeeze Tile Unsqueeze".split(), 1
+    ["CumSum", "Dropout", "Expand", "Pad", "ReduceL2", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum", "Reshape", "Slice", "Split", "Squeeze", "Tile", "Unsqueeze"],
+    1,
 )
 # The manual's limits, in the words of their refusals.
 LIMITS = ("training mode", "its output 2 is not supported", "from an empty tensor")
@@ -64,7 +71,9 @@ def run(case):
         actual = load_file(f"{folder}/run/outputs.safetensors")
     for output, value in zip(model.graph.output, map(array, expected), strict=True):
         own = actual[output.name]
-        if own.shape != value.shape or not np.allclose(own, value.astype(np.float32), case.rtol, case.atol, equal_nan=True):
+        if own.shape != value.shape or not np.allclose(
+            own, value.astype(np.float32), case.rtol, case.atol, equal_nan=True
+        ):
             return node.op_type, f"{case.name}: {own.shape} {own.ravel()[:8]} for {value.shape} {value.ravel()[:8]}"
     return node.op_type, "passed"
 
