@@ -146,7 +146,9 @@ fn a_suite_saved_on_windows_gives_the_same_commands() {
 
 #[test]
 fn the_general_suites_cover_every_workload() {
-    let workloads = workloads();
+    let mut workloads = workloads();
+    // It has no model of its own.
+    workloads.retain(|it| it != "onnx");
     assert!(workloads.len() > 1);
     for suite in ["quick", "cpu", "gpu", "smoke"] {
         let commands = commands(suite);

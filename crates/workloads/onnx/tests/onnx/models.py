@@ -16,7 +16,7 @@ def export(name, model, inputs, **options):
     import torch
 
     # Fresh norms and biases would hide a term that was left out.
-    for key, tensor in model.state_dict().items():
+    for tensor in model.state_dict().values():
         if tensor.is_floating_point() and tensor.ndim == 1:
             tensor.add_(torch.rand_like(tensor) * 0.2)
         elif tensor.is_floating_point() and not tensor.any():

@@ -26,7 +26,23 @@ TYPES = {
 }
 # The first input that decides a shape. The cases feed these at run time, and an exporter makes them constants.
 FIRST_CONSTANT = dict.fromkeys(("ConstantOfShape", "Range"), 0) | dict.fromkeys(
-    ["CumSum", "Dropout", "Expand", "Pad", "ReduceL2", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum", "Reshape", "Slice", "Split", "Squeeze", "Tile", "Unsqueeze"],
+    [
+        "CumSum",
+        "Dropout",
+        "Expand",
+        "Pad",
+        "ReduceL2",
+        "ReduceMax",
+        "ReduceMean",
+        "ReduceMin",
+        "ReduceSum",
+        "Reshape",
+        "Slice",
+        "Split",
+        "Squeeze",
+        "Tile",
+        "Unsqueeze",
+    ],
     1,
 )
 # The manual's limits, in the words of their refusals.
