@@ -3,6 +3,7 @@
 use burnmark_core::files::inert;
 use comfy_table::{CellAlignment, ContentArrangement, TableComponent, presets};
 use serde::Serialize;
+use std::ops::Range;
 
 /// The columns of a terminal.
 const WIDTH: usize = 100;
@@ -59,55 +60,54 @@ impl Table {
         self.columns.iter().map(|column| &column.heading)
     }
 
-    /// Within [`WIDTH`]. If it would be wider, its first column goes on lines of its own, and the
-    /// others wrap.
+    /// Within [`WIDTH`], and with no figure cut in two. If it would be wider, its first column goes
+    /// above each row, and the last ones that still do not fit go below it, with their headings.
     pub fn plain(&self) -> String {
-        /// No cell holds a control character.
-        const BETWEEN_ROWS: char = '\u{1}';
-        let whole = self.drawn(0).trim_fmt() + "\n";
-        if whole.lines().all(|line| line.chars().count() <= WIDTH) {
-            return whole;
+        let fits = |lines: &[String], width| lines.iter().all(|it| it.chars().count() <= width);
+        let whole = self.lines(0..self.columns.len());
+        if fits(&whole, WIDTH) {
+            return whole.join("\n") + "\n";
         }
-        let mut rest = self.drawn(1);
-        rest.set_content_arrangement(ContentArrangement::Dynamic)
-            .set_width(WIDTH as u16 - 2);
-        rest.set_style(TableComponent::HorizontalLines, BETWEEN_ROWS);
-        let (mut text, mut leads) = (String::new(), self.rows.iter().map(|row| &row[0]));
-        let (mut current, mut is_in_body) = (None, false);
-        for line in rest.trim_fmt().lines() {
-            let is_between = line.contains(BETWEEN_ROWS);
-            let ends_heading = !is_in_body && line.starts_with("──");
-            is_in_body |= ends_heading;
-            if !is_between {
-                text += &format!("{}{line}\n", if ends_heading { "──" } else { "  " });
+        let narrower = (2..=self.columns.len()).rev();
+        let (kept, lines) = (narrower.map(|end| (end, self.lines(1..end))))
+            .find(|(_, lines)| fits(lines, WIDTH - 2))
+            .unwrap_or((1, Vec::new()));
+        let (mut text, mut lead) = (String::new(), None);
+        if let [headings, rule, ..] = &lines[..] {
+            text = format!("  {headings}\n──{rule}\n");
+        }
+        for (index, row) in self.rows.iter().enumerate() {
+            if lead.replace(&row[0]) != Some(&row[0]) {
+                text += &wrapped(&row[0]);
             }
-            if (is_between || ends_heading)
-                && let Some(lead) = leads.next().filter(|&lead| current != Some(lead))
-            {
-                text += &wrapped(current.insert(lead));
+            if let Some(line) = lines.get(2 + index) {
+                text += &format!("  {line}\n");
+            }
+            let rest = self.headings().zip(row).skip(kept);
+            for (heading, cell) in rest.filter(|(_, cell)| !cell.is_empty()) {
+                text += &indented(&format!("{heading}: {cell}"), 5);
             }
         }
         text
     }
 
-    /// Its columns from `first` on.
-    fn drawn(&self, first: usize) -> comfy_table::Table {
+    /// The headings, a rule, and a line for each row.
+    fn lines(&self, columns: Range<usize>) -> Vec<String> {
         let mut table = comfy_table::Table::new();
         table.load_preset(presets::NOTHING);
         table.set_style(TableComponent::HeaderLines, '─');
-        table.set_header(self.headings().skip(first).map(|text| one_line(text)));
+        let kinds = &self.columns[columns.clone()];
+        table.set_header(kinds.iter().map(|kind| one_line(&kind.heading)));
         for row in &self.rows {
-            table.add_row(row[first..].iter().map(|text| one_line(text)));
+            let cells = row.iter().take(columns.end).skip(columns.start);
+            table.add_row(cells.map(|text| one_line(text)));
         }
-        for (column, kind) in table
-            .column_iter_mut()
-            .zip(&self.columns[first.min(self.columns.len())..])
-        {
+        for (column, kind) in table.column_iter_mut().zip(kinds) {
             if kind.is_number {
                 column.set_cell_alignment(CellAlignment::Right);
             }
         }
-        table
+        Vec::from_iter(table.lines().map(|line| line.trim_end().to_owned()))
     }
 
     pub fn markdown(&self) -> String {
@@ -138,6 +138,10 @@ impl Table {
 
 /// Text on as many lines as a terminal needs.
 pub(crate) fn wrapped(text: &str) -> String {
+    indented(text, 0)
+}
+
+fn indented(text: &str, margin: u16) -> String {
     let mut table = comfy_table::Table::new();
     table
         .load_preset(presets::NOTHING)
@@ -146,7 +150,7 @@ pub(crate) fn wrapped(text: &str) -> String {
         .set_content_arrangement(ContentArrangement::Dynamic)
         .set_width(WIDTH as u16);
     for column in table.column_iter_mut() {
-        column.set_padding((0, 0));
+        column.set_padding((margin, 0));
     }
     table.trim_fmt() + "\n"
 }

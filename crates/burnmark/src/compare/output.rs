@@ -61,14 +61,20 @@ impl Output {
     /// The verdict goes to standard error. Markdown is read elsewhere, so it opens with it too.
     pub fn print(self, format: Format, verdict: &[String]) -> Result<()> {
         let table = self.table.without_empty_columns();
-        let (table, escape, lead): (_, fn(&str) -> String, _) = match format {
-            Format::Table => (table.plain(), table::one_line, &[][..]),
-            Format::Markdown => (table.markdown(), table::markdown, verdict),
+        let (table, shown, lead): (_, fn(&str) -> String, _) = match format {
+            Format::Table => (table.plain(), table::wrapped, &[][..]),
+            Format::Markdown => (
+                table.markdown(),
+                |line| table::markdown(line) + "\n",
+                verdict,
+            ),
         };
-        let lead = lead.iter().map(|line| format!("- **{}**\n", escape(line)));
-        let paragraph = self.paragraph.iter().map(|line| escape(line) + "\n");
+        let lead = lead
+            .iter()
+            .map(|line| format!("- **{}**\n", table::markdown(line)));
+        let paragraph = self.paragraph.iter().map(|line| shown(line));
         let legend = self.legend.iter().zip(1..);
-        let legend = legend.map(|(remark, number)| format!("{number}. {}\n", escape(remark)));
+        let legend = legend.map(|(remark, number)| shown(&format!("{number}. {remark}")));
         let parts = [lead.collect(), paragraph.collect(), table, legend.collect()];
         crate::print(&naming::joined(parts, "\n"))?;
         verdict.iter().for_each(|line| crate::tell(line));

@@ -39,7 +39,7 @@ fn a_record_brings_its_own_labels_settings_metrics_phases_and_twins() {
     sandbox.burnmark("report all --format markdown").expect(
         0,
         &[
-            "| ncf train, beam of 4, ml-100k | cpu tuned, batch 8, shards 2 | 300 samples/s | 64.0 MiB | 0.500× jax |",
+            "| ncf train, beam of 4, ml-100k | cpu tuned, batch 8, shards 2 | 300 samples/s | 40.0 ms\\* | 64.0 MiB | 0.500× jax |",
             "| cpu tuned, batch 8, shards 2 | 10 |",
             "perplexity 4.0000, bleu 0.2500",
         ],

@@ -23,7 +23,14 @@ fn each_verdict_has_its_exit_code() {
     gate(&steady(955.0), json!({}))
         .expect(0, &["0.944 to 0.966 slower", "not proved: ncf train"])
         .without("pass:");
-    gate(&steady(800.0), json!({})).expect(1, &["slower backward: 4.00 ms to 5.00 ms", "fail:"]);
+    gate(&steady(800.0), json!({})).expect(
+        1,
+        &[
+            "slower 12.0 ms*, 15.0 ms*",
+            "backward: 4.00 ms to 5.00 ms",
+            "fail:",
+        ],
+    );
     gate(&[700.0, 1000.0, 900.0], json!({}))
         .expect(0, &["inconclusive", "may be up to 46% slower"]);
     gate(&[100.0], json!({})).expect(125, &["0.100× inconclusive", "two runs a side"]);

@@ -42,7 +42,7 @@ fn several_machines_lead_with_one_table() {
         .stdout;
     let lead = "## Machines\n\nEach machine's fastest setting that passed its check.\n\n\
         | Workload | Other CPU, 16 cores; 8 threads; Some Card | Some CPU, 2 cores; 2 threads; no card |\n| --- | --- | --- |\n\
-        | ncf train, ml-100k | 900 samples/s (cuda tuned, batch 8, threads 8) | 100 samples/s (cpu tuned, batch 8, threads 2) |\n";
+        | ncf train, ml-100k | 900 samples/s (cuda tuned, batch 8) | 100 samples/s (cpu tuned, batch 8, threads 2) |\n";
     assert!(text.starts_with(lead), "{text}");
 }
 
@@ -69,8 +69,9 @@ fn tables_fit_a_hundred_columns_and_lose_no_figure() {
     let phrases = [
         "111",
         "333",
-        "666",
-        "0.33× OpenVINO",
+        "666 ±1.0%",
+        "pytorch-compile",
+        "0.333× OpenVINO",
         "P99",
         "and-as-long-a-name-for-its-owner",
     ];
@@ -81,8 +82,7 @@ fn tables_fit_a_hundred_columns_and_lose_no_figure() {
     let comparison = sandbox
         .burnmark("compare stock tuned --in all")
         .expect(0, &["P99", "108 ms*"]);
-    let tables = comparison.stdout.split("\n\n").nth(1).unwrap();
-    for line in report.stdout.lines().chain(tables.lines()) {
+    for line in report.stdout.lines().chain(comparison.stdout.lines()) {
         assert!(line.chars().count() <= 100, "{line}");
     }
 }

@@ -15,7 +15,7 @@ fn rivals_take_turns_and_each_run_is_marked_with_its_round() {
     let expected = [
         "[1/8]",
         "left)",
-        "alpha train cpu tuned, batch 8 2,000 samples/s 4.00×",
+        "alpha train cpu tuned, batch 8 2,000 samples/s 10.0 ms* 4.00×",
     ];
     sandbox.run(&suite, "").expect(0, &expected);
 
@@ -105,7 +105,7 @@ fn twins_share_one_export_which_is_then_removed() {
          [[benchmark]]\nworkload = 'beta'"
     );
     let expected = [
-        "batch 32 2,000 samples/s 2.00× PyTorch, 2.00× NumPy",
+        "batch 32 2,000 samples/s 10.0 ms* 2.00× PyTorch",
         "`beta` has no twin",
     ];
     sandbox.run(&suite, "").expect(0, &expected);

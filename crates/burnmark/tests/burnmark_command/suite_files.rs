@@ -86,6 +86,10 @@ fn a_mistake_is_named_with_its_line_and_remedy() {
         ),
         (
             "[[benchmark]]\nworkload = '../alpha'",
+            "two programs are called `alpha`",
+        ),
+        (
+            "[[benchmark]]\nworkload = 'al pha'",
             "line 4: `workload`: give the name of a binary",
         ),
         (

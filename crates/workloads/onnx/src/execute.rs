@@ -211,7 +211,7 @@ fn of_floats(node: &Node, inputs: Vec<Floats>, ops: &Ops) -> Floats {
             (false, false) => x,
         },
         Op::Softmax(axis) => activation::softmax(x, axis + offset),
-        Op::LogSoftmax(axis) => activation::log_softmax(x, axis + offset),
+        Op::LogSoftmax(axis) => log_softmax(x, axis + offset),
         Op::MatMul => match (ops.lowered(x), ops.lowered(next())) {
             (a, b) if b.dims()[..RANK - 2] == [1; RANK - 2] => {
                 last::<2>(a).matmul(last(b)).reshape(dims)
@@ -280,4 +280,13 @@ fn of_floats(node: &Node, inputs: Vec<Floats>, ops: &Ops) -> Floats {
         Op::MeanLast => ops.global_average(ops.maps_again(last(x))).reshape(dims),
         _ => unreachable!("`apply` computes the rest"),
     }
+}
+
+/// Burn's own adds the largest term's 1 before its logarithm, and so loses a result near 0.
+fn log_softmax(x: Floats, axis: usize) -> Floats {
+    let shifted = x.clone() - x.max_dim(axis);
+    let is_largest = shifted.clone().equal_elem(0.0);
+    let ties = is_largest.clone().float().sum_dim(axis) - 1.0;
+    let others = shifted.clone().exp().mask_fill(is_largest, 0.0);
+    shifted - (others.sum_dim(axis) + ties).log1p()
 }

@@ -133,7 +133,8 @@ fn bf16_rounds_the_products_of_our_kernels_and_passes_its_check() {
         let record = run(
             &small("bottleneck"),
             None,
-            &format!("{INFER} --mode {mode} --precision bf16"),
+            // With fewer values in a batch norm, the gradients are mostly rounding.
+            &format!("--mode {mode} --image-size 64 --batch-size 8 --steps 1 --precision bf16"),
         )
         .checked();
         assert!(
