@@ -22,7 +22,7 @@ fn the_answer_is_the_fastest_passing_setting_on_a_real_device() {
     sandbox.burnmark("report all --format markdown").expect(
         0,
         &[
-            "| ncf train, ml-100k | cuda tuned, batch 512 (unmeasured tuning) |  | 2,700 samples/s \
+            "| ncf train, ml-100k | cuda tuned, batch 512 (unmeasured tuning) | | 2,700 samples/s \
              | 4.44 ms\\* | 64.0 MiB on the host | 0.900× PyTorch |",
             "| batch 64 | cpu | samples/s | 200 ±1.0% | 800 ±1.0% | 400 ±1.0% |",
             "15,000 ±1.0% (software adapter)",
