@@ -26,8 +26,7 @@ fn each_verdict_has_its_exit_code() {
     gate(&steady(800.0), json!({})).expect(
         1,
         &[
-            "slower 12.0 ms*, 15.0 ms*",
-            "backward: 4.00 ms to 5.00 ms",
+            "slower 12.0 ms*, 15.0 ms* Phase that moved: backward: 4.00 ms to 5.00 ms",
             "fail:",
         ],
     );

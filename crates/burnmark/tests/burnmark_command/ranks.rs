@@ -42,10 +42,9 @@ fn efficiency_is_against_one_rank_with_the_same_threads() {
         &[170.0],
         json!({"ranks": 2, "environment": {"cores": 1}, "settings": settings, "measurement": {"by_rank": [rank, rank]}}),
     );
-    let figures = "170 samples/s Efficiency: 85% Communication: 3.00 ms Wait for ranks: 1.00 ms";
-    sandbox
-        .burnmark("report all")
-        .expect(0, &[figures, "2.00 MiB"]);
+    let figures = "170 samples/s Efficiency: 85% Communication: 3.00 ms Wait for ranks: 1.00 ms \
+                   Exchanged: 2.00 MiB";
+    sandbox.burnmark("report all").expect(0, &[figures]);
     sandbox
         .burnmark("report all --format html")
         .expect(0, &["<h2>Ranks</h2>", "85%"]);
